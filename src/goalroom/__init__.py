@@ -1,0 +1,1 @@
+"""Several coding agents, one goal, one git repository: done means verified."""

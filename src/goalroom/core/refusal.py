@@ -1,0 +1,35 @@
+"""The one error that Goalroom raises on purpose."""
+
+from typing import Any, Literal
+
+Retry = Literal["fix_input", "after_context_change", "never"]
+LATER: Retry = "after_context_change"
+NEVER: Retry = "never"
+
+
+class Refusal(Exception):
+    """Nothing changed. `message` names the cause and `next` a step that works."""
+
+    def __init__(
+        self, code: str, message: str, next: str, retry: Retry = "fix_input", **details: Any
+    ) -> None:
+        super().__init__(f"{code}: {message}")
+        self.code = code
+        self.message = message
+        self.next = next
+        self.retry = retry
+        self.details = details
+
+    def as_result(self) -> dict[str, Any]:
+        return {
+            "status": "error",
+            "code": self.code,
+            "retryPolicy": self.retry,
+            "message": self.message,
+            "next": self.next,
+            **self.details,
+        }
+
+
+def invalid(parameter: str, message: str, next: str = "Correct it and call again.") -> Refusal:
+    return Refusal("invalid_input", message, next, parameter=parameter)

@@ -1,0 +1,1 @@
+"""Claude Code, Codex and pi: their wiring and their hooks."""

@@ -1,0 +1,1 @@
+"""Message bodies, which live in memory and on sockets only."""

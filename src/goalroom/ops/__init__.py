@@ -1,0 +1,1 @@
+"""One typed function per operation: who is calling, load, decide, commit."""

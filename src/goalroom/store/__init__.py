@@ -1,0 +1,1 @@
+"""The event log and the current-state tables that it folds into."""

@@ -1,0 +1,1 @@
+"""Launching a team of agents and keeping it moving."""

@@ -1,0 +1,1 @@
+"""Mission Control, the live web page."""

@@ -1,0 +1,1 @@
+"""The repository on disk: git, paths, content digests and running checks."""

@@ -1,0 +1,53 @@
+"""Where a caller works and where its project keeps state."""
+
+import os
+from typing import NamedTuple
+
+from goalroom.core.refusal import Refusal
+
+
+class Place(NamedTuple):
+    root: str
+    """The top of the caller's own worktree, with links resolved."""
+    state: str
+    """The state directory, which all worktrees share."""
+    git_dir: str | None
+    """This worktree's git directory; None outside git."""
+    common_dir: str | None
+
+    def worktree(self, root: str) -> "Place":
+        """Another worktree of the same project."""
+        return self if root == self.root else locate(root)._replace(state=self.state)
+
+
+def locate(start: str = ".") -> Place:
+    # Git's own files are read here because starting git would double the cost of a hook.
+    start = os.path.realpath(start)
+    if not os.path.isdir(start):
+        raise Refusal("workspace_missing", f"{start} is not a folder.", "Restore it, or work in another.")
+    chosen = os.environ.get("GOALS_STATE_DIR")
+    state = os.path.realpath(chosen) if chosen else None
+    if root := _nearest(start, ".git"):
+        git_dir = _follow(os.path.join(root, ".git"), prefix="gitdir:")
+        pointer = os.path.join(git_dir, "commondir")
+        common = _follow(pointer) if os.path.exists(pointer) else git_dir
+        return Place(root, state or os.path.join(common, "goalroom"), git_dir, common)
+    root = _nearest(start, ".goals") or start
+    return Place(root, state or os.path.join(root, ".goals"), None, None)
+
+
+def _nearest(folder: str, name: str) -> str | None:
+    while not os.path.exists(os.path.join(folder, name)):
+        if folder == os.path.dirname(folder):
+            return None
+        folder = os.path.dirname(folder)
+    return folder
+
+
+def _follow(path: str, prefix: str = "") -> str:
+    """The folder at `path`, or the one that the file at `path` names."""
+    if os.path.isfile(path):
+        with open(path, "rb") as pointer:
+            target = os.fsdecode(pointer.read()).removeprefix(prefix).strip()
+        path = os.path.join(os.path.dirname(path), target)
+    return os.path.realpath(path)
