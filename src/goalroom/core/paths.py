@@ -1,0 +1,28 @@
+"""The one path model. A path names a file, or a folder with everything in it.
+
+Normalised paths are relative to the worktree, have no trailing `/` or `/**`, and `.` is the whole of it.
+No character in them is special.
+"""
+
+from collections.abc import Iterable
+
+EVERYTHING = "."
+
+
+def covers(outer: str, inner: str) -> bool:
+    return outer in (EVERYTHING, inner) or inner.startswith(outer + "/")
+
+
+def overlap(a: str, b: str) -> bool:
+    return covers(a, b) or covers(b, a)
+
+
+def within(outers: Iterable[str], inner: str) -> bool:
+    return any(covers(outer, inner) for outer in outers)
+
+
+def listed(paths: Iterable[str], limit: int = 5) -> str:
+    """A few paths for a message. Quoting keeps a name with a newline from passing as a line of it."""
+    names = [path if path.isprintable() else ascii(path) for path in sorted(paths)]
+    more = f" and {len(names) - limit} more" if len(names) > limit else ""
+    return ", ".join(names[:limit]) + more
