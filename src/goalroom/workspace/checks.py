@@ -1,0 +1,111 @@
+"""Run checks, and say exactly which content their result is about."""
+
+import os
+import re
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from goalroom.core.paths import listed
+from goalroom.core.refusal import LATER, Refusal
+from goalroom.workspace import content, git
+from goalroom.workspace.command import Run, Terms, run_command
+from goalroom.workspace.place import Place
+
+__all__ = ["Outcome", "Run", "run_checks"]
+
+ROUNDS = 3
+
+
+class Outcome(NamedTuple):
+    content: str
+    """The digest that `snapshot` gives with these leftovers."""
+    runs: list[Run]
+    leftovers: dict[str, str]
+    """All of this worktree's leftovers, the earlier ones included."""
+
+
+def run_checks(
+    place: Place,
+    commands: tuple[str, ...],
+    *,
+    leftovers: content.Leftovers,
+    edited: frozenset[str],
+    timeout_s: int,
+    env_names: tuple[str, ...],
+    sandboxed: bool,
+    progress: Callable[[str], None],
+    cancelled: threading.Event,
+) -> Outcome:
+    """Run every command, again if need be, until the content is the same before and after.
+
+    One round cannot tell a check's litter from a peer's edit. A second can: the check does it again.
+    """
+    terms = Terms(timeout_s, env_names, sandboxed, progress, cancelled)
+    known = dict(leftovers)
+    suspects: set[str] = set()
+    births: list[set[str]] = []
+    before = content.snapshot(place)
+    for _ in range(ROUNDS):
+        stamps = {path: _stamp(place, path) for path in suspects}
+        runs = [run_command(place, command, terms) for command in commands]
+        after = content.snapshot(place)
+        changes = content.changes(place, before, after) if after != before else []
+        changed = {change.path for change in changes}
+        loose = _untracked(place, changed - edited)
+        births.append({change.path for change in changes if change.status == "A"} & loose)
+
+        litter = {path for path, stamp in stamps.items() if _stamp(place, path) != stamp}
+        litter |= (changed - edited) & known.keys()
+        litter |= _series(births, known)
+        known |= {entry.path: entry.blob for entry in content.entries(place, after, litter)}
+        moving = changed - litter
+        if not moving or any(run.timed_out for run in runs):
+            break
+        before, suspects = after, loose
+    else:
+        if not any(run.exit_code for run in runs):
+            raise _content_changing(moving)
+    known = {path: blob for path, blob in known.items() if _stamp(place, path)}
+    digest = content.without(place, after, tuple(known.items()))
+    if moving:
+        # Another command may have passed, but on content that no digest describes.
+        runs = [run for run in runs if run.exit_code]
+    return Outcome(digest, runs, known)
+
+
+def _stamp(place: Place, path: str) -> tuple[int, int] | None:
+    """Changes when the file is written, even with the same bytes."""
+    try:
+        status = os.lstat(os.path.join(place.root, path))
+    except OSError:
+        return None
+    return status.st_ino, status.st_ctime_ns
+
+
+def _untracked(place: Place, paths: set[str]) -> set[str]:
+    return paths and paths.difference(git.split(git.run(place, "ls-files", "-z")))
+
+
+def _series(births: list[set[str]], known: Iterable[str]) -> set[str]:
+    """Files such as dated logs, of which every round makes another under a name of the same shape."""
+    rounds = Counter(shape for born in births for shape in set(map(_shape, born)))
+    earlier = Counter(map(_shape, known))
+    shapes = {shape for shape in rounds if max(rounds[shape], earlier[shape]) >= ROUNDS}
+    return {path for born in births for path in born if _shape(path) in shapes}
+
+
+def _shape(path: str) -> str:
+    """The path without its numbers, ids and temporary names."""
+    return re.sub(r"tmp\w{8}|[0-9a-f]{8}[0-9a-f-]*|\d+", "#", path)
+
+
+def _content_changing(paths: set[str]) -> Refusal:
+    return Refusal(
+        "content_changing",
+        f"Files changed during each of {ROUNDS} runs of the checks, last {listed(paths)}.",
+        "If a peer is editing, call again when it stops. If a check writes them, add them to .gitignore "
+        "and `git rm --cached` those that are tracked.",
+        LATER,
+    )

@@ -1,0 +1,91 @@
+"""The one way that Goalroom runs git."""
+
+import os
+import subprocess
+from collections.abc import Iterable, Mapping
+
+from goalroom.core.refusal import LATER, Refusal
+from goalroom.workspace.place import Place
+
+# A git hook or alias that starts Goalroom leaves these behind, naming its own repository and index.
+_INHERITED = frozenset(
+    "GIT_DIR GIT_WORK_TREE GIT_INDEX_FILE GIT_COMMON_DIR GIT_OBJECT_DIRECTORY GIT_NAMESPACE GIT_PREFIX "  # noqa: SIM905
+    "GIT_ALTERNATE_OBJECT_DIRECTORIES GIT_IMPLICIT_WORK_TREE GIT_CONFIG_PARAMETERS GIT_DIFF_OPTS "
+    "GIT_GLOB_PATHSPECS GIT_NOGLOB_PATHSPECS GIT_ICASE_PATHSPECS".split()
+)
+_ALWAYS = {
+    "GIT_LITERAL_PATHSPECS": "1",
+    "GIT_NO_REPLACE_OBJECTS": "1",
+    "GIT_OPTIONAL_LOCKS": "0",
+    "GIT_TERMINAL_PROMPT": "0",
+    "LC_ALL": "C",
+}
+
+
+def attempt(
+    place: Place,
+    *args: str,
+    stdin: bytes = b"",
+    env: Mapping[str, str] | None = None,
+    timeout_s: float | None = None,
+) -> subprocess.CompletedProcess[bytes]:
+    """Run git at the top of the worktree, for callers to whom a failure is an answer."""
+    if place.git_dir is None:
+        raise Refusal(
+            "git_required",
+            f"{place.root} is not in a git repository, and content is identified through git.",
+            "Run `git init` there, then call again.",
+            LATER,
+        )
+    inherited = {name: value for name, value in os.environ.items() if name not in _INHERITED}
+    try:
+        return subprocess.run(
+            ["git", "-C", place.root, *args],
+            input=stdin,
+            capture_output=True,
+            env={**inherited, **_ALWAYS, **(env or {})},
+            timeout=timeout_s,
+        )
+    except FileNotFoundError:
+        raise Refusal("git_required", "git is not on PATH.", "Install git, then call again.", LATER) from None
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise failure(str(error)) from None
+
+
+def run(place: Place, *args: str, stdin: bytes = b"", env: Mapping[str, str] | None = None) -> str:
+    """What git prints, less the final newline."""
+    done = attempt(place, *args, stdin=stdin, env=env)
+    if done.returncode:
+        raise failure(done.stderr.decode(errors="replace"))
+    return os.fsdecode(done.stdout).removesuffix("\n")
+
+
+def failure(reason: str) -> Refusal:
+    return Refusal(
+        "git_failed",
+        f"git failed: {' '.join(reason.split())[:400]}",
+        "Repair what git names, then call again. If a sandbox keeps .git read-only, use the MCP tools.",
+        LATER,
+    )
+
+
+def split(output: str) -> list[str]:
+    """The fields that git prints under `-z`."""
+    return output.split("\0")[:-1]
+
+
+def joined(fields: Iterable[str]) -> bytes:
+    """Fields as git reads them under `-z`."""
+    return os.fsencode("".join(f"{field}\0" for field in fields))
+
+
+def commit_of(place: Place, name: str) -> str | None:
+    """The full id of the commit that `name` stands for."""
+    if place.git_dir is None:
+        return None
+    done = attempt(place, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}")
+    return None if done.returncode else done.stdout.decode().strip()
+
+
+def head(place: Place) -> str | None:
+    return commit_of(place, "HEAD")
