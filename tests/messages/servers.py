@@ -1,0 +1,48 @@
+"""A real nats-server on loopback."""
+
+import json
+import os
+import subprocess
+import time
+
+TOKEN = "token-7c1f0b52e9"
+
+
+class NatsServer:
+    def __init__(self, folder, settings=f'authorization {{ token: "{TOKEN}" }}', host="127.0.0.1"):
+        self.folder = folder
+        self.host = host
+        self.settings = settings
+        self.port = -1
+        folder.mkdir(parents=True, exist_ok=True)
+        self.start()
+
+    @property
+    def url(self):
+        return f"nats://{TOKEN}@{self.host}:{self.port}"
+
+    def start(self):
+        """The server traces every byte that passes, the worst case for a body or a token."""
+        config = self.folder / "nats.conf"
+        config.write_text(f'host: "{self.host}"\nport: {self.port}\ntrace: true\n{self.settings}\n')
+        command = ["nats-server", "-c", config, "--ports_file_dir", self.folder, "-l", self.log]
+        self.process = subprocess.Popen(command, env={"PATH": os.environ["PATH"]}, stderr=subprocess.DEVNULL)
+        ports = self.folder / f"nats-server_{self.process.pid}.ports"
+        until(lambda: ports.exists() and ports.read_text().endswith("}"))
+        self.port = int(json.loads(ports.read_text())["nats"][0].rpartition(":")[2])
+
+    @property
+    def log(self):
+        return self.folder / "nats.log"
+
+    def stop(self):
+        self.process.kill()
+        self.process.wait()
+
+
+def until(condition, timeout_s=30):
+    deadline = time.monotonic() + timeout_s
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.01)
+    return found

@@ -1,0 +1,213 @@
+"""The live seam on real sockets and a real nats-server."""
+
+import os
+import random
+import socket
+import stat
+import subprocess
+import threading
+from contextlib import ExitStack, closing
+
+import pytest
+
+from goalroom.core.messages import Address
+from goalroom.core.refusal import Refusal
+from goalroom.live import unix
+from goalroom.live.nats import NatsTransport
+from goalroom.live.nats_url import parse
+from goalroom.live.transport import MAX_FRAME_BYTES, Absent, Silent, Taken
+from goalroom.live.unix import UnixTransport
+from goalroom.live.wire import Answer, Ping, Wire
+from tests.messages.servers import TOKEN, NatsServer, until
+
+KEY = b"k" * 32
+ANNA = Address("anna", 1)
+
+
+@pytest.fixture
+def stack():
+    with ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def start_nats(tmp_path, stack):
+    def start(*args, **kwargs):
+        server = NatsServer(tmp_path / "nats", *args, **kwargs)
+        stack.callback(server.stop)
+        return server
+
+    return start
+
+
+@pytest.fixture(params=["unix", "nats"])
+def connect(request, tmp_path, stack, start_nats):
+    if request.param == "unix":
+        return lambda: UnixTransport(str(tmp_path))
+    url = start_nats().url
+    return lambda: stack.enter_context(closing(NatsTransport(url, KEY)))
+
+
+def answers(transport, address=ANNA):
+    try:
+        return transport.request(address, b"up", 5) == b"UP"
+    except (Absent, Silent, Refusal):
+        return False
+
+
+def test_a_request_is_answered_only_while_somebody_listens(connect):
+    receiver, sender = connect(), connect()
+    with pytest.raises(Absent):
+        sender.request(ANNA, b"early", 600)
+    stop = receiver.listen(ANNA, bytes.upper)
+    assert sender.request(ANNA, b"x" * MAX_FRAME_BYTES, 30) == b"X" * MAX_FRAME_BYTES
+    with pytest.raises(Absent):
+        sender.request(Address("anna", 2), b"for the next holder", 600)
+    with pytest.raises(Taken):
+        sender.listen(ANNA, bytes.lower)
+    stop()
+    with pytest.raises(Absent):
+        sender.request(ANNA, b"late", 600)
+
+
+def test_a_slow_request_is_silent_and_holds_up_no_other(connect, stack):
+    release = threading.Event()
+    stack.callback(
+        connect().listen(ANNA, lambda frame: frame.upper() if frame == b"up" or release.wait() else b"")
+    )
+    sender = connect()
+    with pytest.raises(Silent):
+        sender.request(ANNA, b"slow", 0.1)
+    assert answers(sender)
+    release.set()
+
+
+def test_only_frames_signed_for_this_address_with_this_key_are_read(connect, stack):
+    heard = []
+    stack.callback(Wire(connect(), KEY).serve(ANNA, lambda request: heard.append(request) or Answer()))
+    sender, noise = connect(), random.Random(7)
+    for garbage in (b"", b'{"type":"Ping"}', b"[" * 100_000, *(noise.randbytes(80) for _ in range(20))):
+        assert b"bad_frame" in sender.request(ANNA, garbage, 30)
+    with pytest.raises(Silent):  # It cannot even trust the refusal.
+        Wire(sender, b"another project").ask(ANNA, Ping(), 30)
+    assert heard == []
+    Wire(sender, KEY).ask(ANNA, Ping(), 30)
+    assert heard == [Ping()]
+
+
+def test_the_socket_is_private_and_its_path_fits_however_deep_the_project(tmp_path, stack):
+    deep = tmp_path / ("d" * 200)
+    deep.mkdir()
+    transport, address = UnixTransport(str(deep)), Address("s" * 128, 10**12)
+    stack.callback(transport.listen(address, bytes.upper))
+    path = transport.path(address)
+    assert len(path.encode()) < 104
+    assert [stat.S_IMODE(os.stat(each).st_mode) for each in (os.path.dirname(path), path)] == [0o700, 0o600]
+    (tmp_path / "link").symlink_to(deep)
+    assert answers(UnixTransport(str(tmp_path / "link")), address)
+    assert not answers(UnixTransport(str(tmp_path)), address)
+
+
+def test_a_socket_folder_that_others_can_enter_is_refused(tmp_path, monkeypatch):
+    (tmp_path / "open").mkdir()
+    (tmp_path / "open").chmod(0o755)
+    monkeypatch.setattr(unix, "socket_folder", lambda: str(tmp_path / "open"))
+    with pytest.raises(Refusal, match="socket_folder_unsafe"):
+        UnixTransport(str(tmp_path))
+
+
+def test_garbage_oversized_frames_and_idle_connections_leave_the_socket_serving(tmp_path, stack, monkeypatch):
+    monkeypatch.setattr(unix, "READ_TIMEOUT_S", 600)  # So no answer below can be owed to a timeout.
+    monkeypatch.setattr(unix, "MAX_CONNECTIONS", 16)
+    transport = UnixTransport(str(tmp_path))
+    stack.callback(Wire(transport, KEY).serve(ANNA, lambda request: Answer()))
+
+    def connection():
+        opened = stack.enter_context(socket.socket(socket.AF_UNIX))
+        opened.connect(transport.path(ANNA))
+        return opened
+
+    for garbage in (b"hello\n", b"\0", b"GRM1\xff\xff\xff\xff"):
+        client = connection()
+        client.sendall(garbage)
+        assert b"bad_frame" in client.recv(4096)
+    for _ in range(40):
+        connection()
+    assert Wire(transport, KEY).ask(ANNA, Ping(), 30) == Answer()
+
+
+def refusal_from(url):
+    with pytest.raises(Refusal) as caught, closing(NatsTransport(url, KEY)) as transport:
+        transport.listen(ANNA, bytes.upper)
+    assert TOKEN not in str(caught.value.as_result())
+    return caught.value
+
+
+@pytest.mark.parametrize(
+    ("url", "code"),
+    [
+        ("nats://127.0.0.1:4222", "network_auth_required"),
+        (f"nats://{TOKEN}@nats.example:4222", "network_tls_required"),
+        (f"nats://{TOKEN}@localhost.example", "network_tls_required"),
+        (f"nats://me:{TOKEN}@192.0.2.7", "network_tls_required"),
+        (f"ws://{TOKEN}@127.0.0.1", "invalid_setting"),
+        (f"nats://me:{TOKEN}/x@127.0.0.1", "invalid_setting"),
+        (f"tls://{TOKEN}@127.0.0.1?verify=no", "invalid_setting"),
+    ],
+)
+def test_an_unsafe_url_is_refused_as_it_is_read(url, code):
+    with pytest.raises(Refusal, match=code) as caught:
+        parse(url)
+    assert TOKEN not in str(caught.value.as_result())
+
+
+def test_a_server_that_asks_for_no_credentials_is_refused(start_nats):
+    assert refusal_from(start_nats("").url).code == "network_auth_required"
+
+
+def test_wrong_credentials_are_refused_without_being_quoted(start_nats, capfd):
+    server = start_nats('authorization { user: "me", password: "p@ss" }')
+    assert "refused the credentials" in refusal_from(server.url).message
+    with closing(NatsTransport(f"nats://me:p%40ss@127.0.0.1:{server.port}", KEY)) as transport:
+        transport.listen(ANNA, bytes.upper)
+        assert answers(transport)
+    assert capfd.readouterr() == ("", "")
+
+
+def test_tls_is_verified_and_never_dropped(tmp_path, start_nats):
+    cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
+    make = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=nats -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*make.split(), "-keyout", key, "-out", cert], check=True, capture_output=True)
+    plain = start_nats()
+    assert "TLS" in refusal_from(f"tls://{TOKEN}@127.0.0.1:{plain.port}?ca={cert}").message
+    port = start_nats(f'{plain.settings}\ntls {{ cert_file: "{cert}", key_file: "{key}" }}').port
+    assert "TLS" in refusal_from(f"tls://{TOKEN}@127.0.0.1:{port}").message
+    assert "TLS" in refusal_from(f"tls://{TOKEN}@localhost:{port}?ca={cert}").message
+    with closing(NatsTransport(f"tls://{TOKEN}@127.0.0.1:{port}?ca={cert}", KEY)) as transport:
+        transport.listen(ANNA, bytes.upper)
+        assert answers(transport)
+
+
+def test_a_lost_server_is_a_retryable_refusal_and_listeners_return_with_it(start_nats, stack):
+    server, heard = start_nats(), []
+    receiver, sender = (stack.enter_context(closing(NatsTransport(server.url, KEY))) for _ in range(2))
+    receiver.listen(ANNA, lambda frame: heard.append(frame) or frame.upper())
+    assert answers(sender)
+    server.stop()
+    with pytest.raises(Refusal, match="service_unavailable") as caught:
+        sender.request(ANNA, b"refused", 1)
+    assert caught.value.retry == "after_context_change"
+    server.start()
+    until(lambda: answers(sender))
+    assert b"refused" not in heard
+
+
+def test_a_server_that_traces_everything_never_sees_a_body(start_nats, stack):
+    server = start_nats()
+    transport = stack.enter_context(closing(NatsTransport(server.url, KEY)))
+    transport.listen(ANNA, lambda frame: frame)
+    assert transport.request(ANNA, b"marker-41d9", 30) == b"marker-41d9"
+    log = server.log.read_bytes()
+    assert b"MSG_PAYLOAD" in log
+    assert b"marker-41d9" not in log
+    assert b"anna" not in log
