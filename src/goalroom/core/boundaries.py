@@ -1,0 +1,186 @@
+"""The board: what each seat is working on. Paths only warn; an action has one holder."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import Literal
+
+import msgspec
+
+from goalroom.core.paths import listed, overlap
+from goalroom.core.records import Record, replace
+from goalroom.core.refusal import LATER, Refusal, invalid
+
+BoundaryStatus = Literal["active", "blocked"]
+FinalStatus = Literal["completed", "stopped", "superseded", "stale-owner-confirmed"]
+
+COORDINATION = "goal-coordination"
+# Everyone in a shared checkout commits, so locking this one would stop compatible work.
+ADVISORY_ACTION = "git-integration"
+
+MAX_CHARS = {"title": 120, "goal": 320}
+MAX_ITEMS = {"paths": 32, "actions": 16, "blocked_by": 16}
+MAX_BYTES = 4096
+
+_ACTION = re.compile(r"[a-z][a-z0-9-]{0,63}")
+
+
+class Boundary(Record, frozen=True):
+    seat: str
+    root: str
+    """The checkout in which `paths` lie."""
+    title: str = ""
+    goal: str = ""
+    status: BoundaryStatus = "active"
+    paths: tuple[str, ...] = ()
+    actions: tuple[str, ...] = ()
+    blocked_by: tuple[str, ...] = ()
+    revision: int = 0
+    created_at: int = 0
+    updated_at: int = 0
+
+    @property
+    def exclusive(self) -> set[str]:
+        return set(self.actions) - {ADVISORY_ACTION}
+
+    def touches(self, name: str) -> bool:
+        """Whether it holds this action, or overlaps this path."""
+        return name in self.actions or any(overlap(path, name) for path in self.paths)
+
+
+class Hold(Record, frozen=True):
+    """The lock on an action. The action is its key, so the schema itself allows only one."""
+
+    action: str
+    seat: str
+
+
+class Release(Record, frozen=True):
+    """The receipt that a released boundary leaves."""
+
+    id: str
+    seat: str
+    title: str
+    final_status: FinalStatus
+    revision: int
+    released_by: str
+    released_at: int
+
+
+class Appointment(Record, frozen=True):
+    seat: str
+    goal_id: str
+    appointed_at: int
+
+
+def revise(
+    current: Boundary,
+    now: int,
+    *,
+    title: str | None = None,
+    goal: str | None = None,
+    status: BoundaryStatus | None = None,
+    paths: Sequence[str] | None = None,
+    actions: Sequence[str] | None = None,
+    blocked_by: Sequence[str] | None = None,
+) -> Boundary:
+    """The next revision. What is not given stays, so that edits to different fields both last."""
+    if status is None and blocked_by is not None:
+        status = "blocked" if blocked_by else "active"
+    if blocked_by is None and status == "active":
+        blocked_by = ()
+    revised = replace(
+        current,
+        title=current.title if title is None else title.strip(),
+        goal=current.goal if goal is None else goal.strip(),
+        status=status or current.status,
+        paths=_distinct(current.paths if paths is None else paths),
+        actions=_distinct(current.actions if actions is None else map(action_name, actions)),
+        blocked_by=_distinct(current.blocked_by if blocked_by is None else blocked_by),
+        revision=current.revision + 1,
+        created_at=current.created_at or now,
+        updated_at=now,
+    )
+    _check_shape(revised)
+    return revised
+
+
+def action_name(typed: str) -> str:
+    return typed.strip().lower()
+
+
+def _distinct(names: Iterable[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(names))
+
+
+def _check_shape(boundary: Boundary) -> None:
+    if not boundary.title:
+        raise invalid("title", "A boundary needs a title.")
+    for field, most in MAX_CHARS.items():
+        text = getattr(boundary, field)
+        if len(text) > most or not is_one_line(text):
+            raise invalid(field, f"The {field} is one line of at most {most} characters.")
+    for field, most in MAX_ITEMS.items():
+        if len(getattr(boundary, field)) > most:
+            raise invalid(field, f"A boundary has at most {most} {field}.")
+    if not boundary.paths and not boundary.actions:
+        raise invalid("paths", "A boundary needs a path or an action.", "To give it up, release_boundary.")
+    if not all(map(is_one_line, boundary.paths)):
+        raise invalid("paths", "A path holds a control character.", "Name its folder.")
+    if not all(map(_ACTION.fullmatch, boundary.actions)):
+        raise invalid("actions", "An action is a short name in letters, digits and dashes: release-product.")
+    if boundary.seat in boundary.blocked_by:
+        raise invalid("blocked_by", "A seat cannot wait for itself.")
+    if len(msgspec.json.encode(replace(boundary, root=""))) > MAX_BYTES:
+        raise invalid("paths", f"A boundary takes at most {MAX_BYTES} bytes.", "Name folders, not files.")
+
+
+def is_one_line(text: str) -> bool:
+    """False for line breaks, terminal escapes and the marks that reorder text."""
+    return not re.search("[\0-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]", text)
+
+
+def check_revision(current: int, expected: int | None) -> None:
+    if expected not in (None, current):
+        raise Refusal(
+            "stale_boundary_revision",
+            f"The boundary is at revision {current}, not {expected}.",
+            f"Read get_board, then call again with expected_revision={current}.",
+            LATER,
+            revision=current,
+        )
+
+
+def admit(boundary: Boundary, others: Sequence[Boundary], limit: int, coordinator: str | None) -> list[str]:
+    """Refuse a boundary that cannot stand beside the others; otherwise warn of what it shares."""
+    if COORDINATION in boundary.actions and boundary.seat != coordinator:
+        raise Refusal(
+            "not_appointed",
+            f"Only the seat that the user appointed holds {COORDINATION}.",
+            f"Leave it out, or ask the user to run: goalroom appoint {boundary.seat}",
+            LATER,
+        )
+    for other in others:
+        if taken := boundary.exclusive & other.exclusive:
+            raise Refusal(
+                "action_held",
+                f"{other.seat} holds {listed(taken)}.",
+                f"Claim without it. To be told when it is free, send_notice DEPENDENCY to {other.seat}.",
+                LATER,
+                holder=other.seat,
+            )
+    if boundary.revision == 1 and len(others) >= limit:
+        raise Refusal(
+            "board_full",
+            f"The board holds {limit} boundaries: {listed(other.seat for other in others)}.",
+            "Wait for a release, or ask the user to raise max_boundaries with goalroom config.",
+            LATER,
+        )
+    return [
+        f"{other.seat} also has {listed(both, 3)}" for other in others if (both := shared(boundary, other))
+    ]
+
+
+def shared(one: Boundary, other: Boundary) -> list[str]:
+    """The action and paths of `other` that `one` also touches."""
+    actions = [action for action in other.actions if action in one.actions]
+    return actions + [path for path in other.paths if any(overlap(path, mine) for mine in one.paths)]
