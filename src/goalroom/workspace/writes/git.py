@@ -1,0 +1,196 @@
+"""What a git command line would do to work that is not committed."""
+
+import os
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+from goalroom.core.effects import GitAct, Harm
+from goalroom.workspace.writes.options import Arguments, split
+from goalroom.workspace.writes.words import UNKNOWN
+
+_STASH_ENTRY = re.compile(r"(?:(?:refs/)?stash@\{)?([0-9]{1,6})\}?")
+_STASH_VERBS = ("push", "save", "pop", "apply", "drop", "branch", "clear", "list", "show", "create", "store")
+
+
+class Invocation(NamedTuple):
+    cwd: str
+    words: list[str]
+    """The subcommand and its arguments."""
+
+
+def invocation(words: list[str], cwd: str) -> Invocation:
+    arguments = split(words, "-C -c --git-dir --work-tree --namespace --config-env", wraps=True)
+    folder = os.path.join(cwd, *arguments.values("-C"), *arguments.values("--work-tree"))
+    is_elsewhere = arguments.has("--git-dir") and not arguments.has("--work-tree")
+    return Invocation(UNKNOWN if is_elsewhere else folder, arguments.operands)
+
+
+Scope = Callable[[Arguments, str], list[str] | None]
+"""The pathspecs that a command is limited to: none for the whole worktree, None if the rule does not apply."""
+
+
+def _everything(arguments: Arguments, cwd: str) -> list[str]:
+    return []
+
+
+def _operands(arguments: Arguments, cwd: str) -> list[str]:
+    return arguments.operands
+
+
+def _named(arguments: Arguments, cwd: str) -> list[str] | None:
+    return arguments.operands or None
+
+
+def _named_or_here(arguments: Arguments, cwd: str) -> list[str]:
+    return arguments.operands or ["."]
+
+
+def _after_revision(arguments: Arguments, cwd: str) -> list[str] | None:
+    """The paths in `[REVISION] [--] PATH...`."""
+    operands = arguments.operands
+    if arguments.dashes is not None:
+        return operands[arguments.dashes :] or None
+    is_path = operands and (os.path.lexists(os.path.join(cwd, operands[0])) or "*" in operands[0])
+    return operands[0 if is_path else 1 :] or None
+
+
+def _other_revision(arguments: Arguments, cwd: str) -> list[str] | None:
+    return [] if arguments.operands not in ([], ["HEAD"], ["@"]) else None
+
+
+def _forced_refspec(arguments: Arguments, cwd: str) -> list[str] | None:
+    return [] if any(operand.startswith("+") for operand in arguments.operands) else None
+
+
+class Rule(NamedTuple):
+    harm: Harm
+    scope: Scope = _everything
+    only_with: str = ""
+    untracked: bool = False
+    staged_only: bool = False
+
+
+class Verb(NamedTuple):
+    rules: list[Rule]
+    """The first that fits decides."""
+    valued: str = ""
+    unless: str = ""
+
+
+_FORCED = "-f --force --discard-changes"
+_MOVES_HEAD = Verb([Rule(Harm.MOVES_HEAD)], unless="--quit --show-current-patch")
+_TAKES_STASH = Verb([Rule(Harm.TAKES_STASH)])
+_WITH_UNTRACKED = "-u --include-untracked -a --all"
+
+VERBS: dict[str, Verb] = {
+    "add": Verb(
+        [
+            Rule(Harm.STAGES, _operands, "-u --update"),
+            Rule(Harm.STAGES, _operands, "-A --all", untracked=True),
+            Rule(Harm.STAGES, _named, untracked=True),
+        ],
+        unless="-n --dry-run -N --intent-to-add",
+    ),
+    "commit": Verb(
+        [
+            Rule(Harm.COMMITS, only_with="-a --all"),
+            Rule(Harm.COMMITS, _named),
+            Rule(Harm.COMMITS, staged_only=True),
+        ],
+        "-m --message -F --file -C -c -t --author --date --fixup --squash --trailer --reuse-message",
+        unless="--dry-run",
+    ),
+    "reset": Verb(
+        [
+            Rule(Harm.DISCARDS, only_with="--hard --merge"),
+            Rule(Harm.UNSTAGES, _after_revision, staged_only=True),
+            Rule(Harm.MOVES_HEAD, _other_revision),
+            Rule(Harm.UNSTAGES, staged_only=True),
+        ]
+    ),
+    "restore": Verb(
+        [
+            Rule(Harm.DISCARDS, _named, "-W --worktree"),
+            Rule(Harm.UNSTAGES, _named, "-S --staged", staged_only=True),
+            Rule(Harm.DISCARDS, _named),
+        ],
+        "-s --source",
+    ),
+    "checkout": Verb(
+        [
+            Rule(Harm.MOVES_HEAD, only_with="-b -B --orphan --detach"),
+            Rule(Harm.DISCARDS, _after_revision),
+            Rule(Harm.DISCARDS, only_with=_FORCED),
+            Rule(Harm.MOVES_HEAD, _other_revision),
+        ]
+    ),
+    "switch": Verb([Rule(Harm.DISCARDS, only_with=_FORCED), Rule(Harm.MOVES_HEAD)]),
+    "clean": Verb([Rule(Harm.CLEANS, _named_or_here, untracked=True)], "-e --exclude", "-n --dry-run"),
+    "rm": Verb([Rule(Harm.DISCARDS, _named, "-f --force")], unless="-n --dry-run --cached"),
+    "push": Verb(
+        [
+            Rule(Harm.MOVES_HEAD, only_with="-f --force --force-with-lease"),
+            Rule(Harm.MOVES_HEAD, _forced_refspec),
+        ],
+        unless="-n --dry-run",
+    ),
+    "pull": _MOVES_HEAD,
+    "merge": _MOVES_HEAD,
+    "rebase": _MOVES_HEAD,
+    "cherry-pick": _MOVES_HEAD,
+    "revert": _MOVES_HEAD,
+    "am": _MOVES_HEAD,
+    "stash push": Verb(
+        [Rule(Harm.SHELVES, _operands, _WITH_UNTRACKED, untracked=True), Rule(Harm.SHELVES, _operands)],
+        "-m --message",
+    ),
+    "stash save": Verb([Rule(Harm.SHELVES, only_with=_WITH_UNTRACKED, untracked=True), Rule(Harm.SHELVES)]),
+    "stash pop": _TAKES_STASH,
+    "stash apply": _TAKES_STASH,
+    "stash drop": _TAKES_STASH,
+    "stash branch": _TAKES_STASH,
+    "stash clear": _TAKES_STASH,
+    "worktree remove": Verb([Rule(Harm.REMOVES_WORKTREE, _named, "-f --force", untracked=True)]),
+}
+VERBS["stage"] = VERBS["add"]
+
+
+def acts_of(call: Invocation) -> list[GitAct]:
+    name, words = _subcommand(call.words)
+    if not (verb := VERBS.get(name)) or UNKNOWN in call.cwd:
+        return []
+    arguments = split(words, verb.valued)
+    if arguments.has(f"{verb.unless} -h --help --pathspec-from-file"):
+        return []
+    for rule in verb.rules:
+        if rule.only_with and not arguments.has(rule.only_with):
+            continue
+        if (scope := rule.scope(arguments, call.cwd)) is None:
+            continue
+        known = tuple(pathspec for pathspec in scope if pathspec and UNKNOWN not in pathspec)
+        if scope and not known:
+            return []
+        act = GitAct(name, rule.harm, os.path.realpath(call.cwd), known, rule.untracked, rule.staged_only)
+        return _aimed(act, arguments)
+    return []
+
+
+def _subcommand(words: list[str]) -> tuple[str, list[str]]:
+    first, second = [*words, "", ""][:2]
+    if first == "worktree" or (first == "stash" and second in _STASH_VERBS):
+        return f"{first} {second}", words[2:]
+    return "stash push" if first == "stash" else first, words[1:]
+
+
+def _aimed(act: GitAct, arguments: Arguments) -> list[GitAct]:
+    """Some commands name a stash entry or another worktree, not paths."""
+    if act.harm is Harm.REMOVES_WORKTREE:
+        return [act._replace(cwd=os.path.realpath(os.path.join(act.cwd, act.pathspecs[0])), pathspecs=())]
+    if act.verb == "stash clear":
+        return [act._replace(stash=None)]
+    named = arguments.operands[act.verb == "stash branch" :]
+    if act.harm is Harm.TAKES_STASH and named:
+        entry = _STASH_ENTRY.fullmatch(named[0])
+        return [act._replace(stash=int(entry[1]))] if entry else []
+    return [act]
