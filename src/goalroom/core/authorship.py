@@ -1,0 +1,35 @@
+"""Who wrote what, so that nobody reviews their own work."""
+
+from goalroom.core.proofs import Reviewer
+from goalroom.core.records import Record
+from goalroom.core.refusal import NEVER, Refusal
+from goalroom.core.seats import Caller
+
+
+class Author(Record):
+    """A seat or an agent that started, returned, completed or proposed part of a goal."""
+
+    goal_id: str
+    party: str
+
+
+class Edit(Record):
+    """The latest write to a path that a host's hook saw from one agent in one seat."""
+
+    seat: str
+    agent: str
+    root: str
+    path: str
+    seq: int
+    at: int
+
+
+def as_reviewer(caller: Caller) -> Reviewer:
+    if caller.is_user:
+        return Reviewer(caller.name, "user")
+    return Reviewer(caller.name, "subagent" if caller.role == "subagent" else "separate_session", caller.host)
+
+
+def self_review(caller: Caller, how: str, tool: str, command: str) -> Refusal:
+    step = f"Have an oracle seat or a fresh subagent call {tool}, or ask the user to run `{command}`."
+    return Refusal("self_review", f"{caller.name} {how}, and so cannot review it.", step, NEVER)

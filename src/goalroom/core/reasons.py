@@ -1,0 +1,21 @@
+"""Why something stopped, without the words: a code that people can read, and a hash."""
+
+from typing import Literal
+
+from goalroom.core.hashing import text_hash, trim
+from goalroom.core.records import Record
+from goalroom.core.refusal import Refusal
+
+GivenCode = Literal["dependency", "external", "failing", "unclear", "obsolete", "other"]
+Code = GivenCode | Literal["question", "aborted", "error", "turn_limit", "budget", "review_limit"]
+
+
+class Reason(Record):
+    code: Code
+    hash: str | None = None
+
+
+def require(text: str | None, code: Code | None = None) -> Reason:
+    if not (trimmed := trim(text or "")):
+        raise Refusal("reason_required", "This needs a reason that is not blank.", "Call again with one.")
+    return Reason(code or "other", text_hash(trimmed))

@@ -1,0 +1,39 @@
+"""The user's policy. It lives in the store, where agents cannot edit it."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from goalroom.core.records import Record
+
+Activation = Literal["manual", "validation", "auto"]
+ACTIVATION_TEXT: dict[Activation, str] = {
+    "manual": "manual: /goal starts only by explicit user command",
+    "validation": "validation: assistant proposes /goal for long work and asks confirmation",
+    "auto": "auto: assistant may create /goal automatically for clearly long multi-step work",
+}
+
+
+class Settings(Record):
+    """A field with a description is one that `goalroom config` can set."""
+
+    id: Literal["project"] = "project"
+    activation: Annotated[Activation, Meta(description="When an agent may start a goal.")] = "validation"
+    max_depth: Annotated[int, Meta(ge=1, le=64, description="Levels in a TODO tree.")] = 6
+    max_fanout: Annotated[
+        int, Meta(ge=1, le=999_999, description="TODOs under one parent, or at the top level.")
+    ] = 8
+    max_batch: Annotated[int, Meta(ge=1, le=10_000, description="TODOs added by one call.")] = 80
+    max_turns: Annotated[int, Meta(ge=1, le=1_000_000, description="Automatic turns for a new goal.")] = 80
+    max_failed_reviews: Annotated[
+        int, Meta(ge=1, le=1000, description="Failed reviews of one thing before the user is asked.")
+    ] = 3
+    max_boundaries: Annotated[int, Meta(ge=1, le=12, description="Active boundaries on the board.")] = 3
+    check_timeout_s: Annotated[int, Meta(ge=1, le=86_400, description="Seconds that one check may run.")] = (
+        600
+    )
+    check_env: Annotated[
+        tuple[str, ...], Meta(description="More environment variables that checks may see.")
+    ] = ()
+    approved_checks: tuple[str, ...] = ()
+    required_checks: tuple[str, ...] = ()

@@ -1,0 +1,53 @@
+"""File locks. The OS drops them with their process, so they prove liveness without a PID or a clock."""
+
+import fcntl
+import os
+import time
+
+_TRIES = 20
+
+
+class FileLock:
+    def __init__(self, descriptor: int) -> None:
+        self.descriptor = descriptor
+
+    def release(self) -> None:
+        os.close(self.descriptor)
+
+
+def open_private(path: str) -> int:
+    """Open a file that only its user can reach, making it and its folders as needed."""
+    make_private_folder(os.path.dirname(path))
+    return os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+
+
+def make_private_folder(path: str) -> None:
+    if not os.path.isdir(path):
+        make_private_folder(os.path.dirname(path))
+        os.makedirs(path, 0o700, exist_ok=True)
+
+
+def hold(path: str) -> FileLock | None:
+    descriptor = open_private(path)
+    for _ in range(_TRIES):
+        if _try(descriptor, fcntl.LOCK_EX):
+            return FileLock(descriptor)
+        time.sleep(0.01)  # It may only be `is_held`, which takes the lock for an instant.
+    os.close(descriptor)
+    return None
+
+
+def is_held(path: str) -> bool:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return not _try(file.fileno(), fcntl.LOCK_SH)
+    except FileNotFoundError:
+        return False
+
+
+def _try(descriptor: int, mode: int) -> bool:
+    try:
+        fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

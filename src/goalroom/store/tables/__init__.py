@@ -1,0 +1,1 @@
+"""The current-state tables, by subject. Their DDL is in the numbered migrations."""
