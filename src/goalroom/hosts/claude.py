@@ -1,0 +1,138 @@
+"""Claude Code."""
+
+import os
+import shlex
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from goalroom.core.guard import ToolUse
+from goalroom.hosts import dialect
+from goalroom.hosts.dialect import Json, tool_hook
+from goalroom.hosts.events import SERVER, WAKE, Event, Identity, Kind, Origin, Reply
+
+NAME = "claude"
+CLIENT = "claude-code"
+CONTEXT_CHARS = 9_500
+
+KINDS: dict[str, Kind] = {
+    **dialect.KINDS,
+    "PostToolUseFailure": "after_tool",
+    "StopFailure": "failure",
+    "Idle": "idle",
+}
+EDIT_TOOLS = {"Write", "Edit", "MultiEdit", "NotebookEdit"}
+SHELL_TOOLS = {"Bash", "Monitor"}
+MANAGED_SETTINGS = ("/etc/claude-code", "/Library/Application Support/ClaudeCode")
+WAKE_TIMEOUT_S = 14 * 24 * 3600
+
+
+def server_entry(program: list[str]) -> Json:
+    return {"command": program[0], "args": [*program[1:], "mcp"]}
+
+
+def hook_entries(program: list[str]) -> dict[str, list[Json]]:
+    # Naming the three inputs keeps the contents of files off the wire.
+    inputs = ("tool_input.file_path", "tool_input.notebook_path", "tool_input.command")
+    tool = tool_hook("agent_id", "cwd", "tool_name", "tool_use_id", *inputs)
+    turn = ("agent_id", "prompt_id", "transcript_path")
+    waiter = {
+        "type": "command",
+        "command": shlex.join([*program, "hook", NAME, "--wait"]),
+        "asyncRewake": True,
+        "timeout": WAKE_TIMEOUT_S,
+    }
+    return {
+        # At launch no server is connected yet, so a new session is known by its first prompt.
+        "SessionStart": [{"matcher": "compact", "hooks": [tool_hook("agent_id")]}],
+        "UserPromptSubmit": [{"hooks": [tool_hook(*turn)]}],
+        "PreToolUse": [{"hooks": [tool]}],
+        "PostToolUse": [{"hooks": [tool]}],
+        "PostToolUseFailure": [{"hooks": [tool]}],
+        "SubagentStart": [{"hooks": [tool_hook("agent_id")]}],
+        "SubagentStop": [{"hooks": [tool_hook("agent_id", "agent_transcript_path")]}],
+        "Stop": [{"hooks": [tool_hook(*turn, "last_assistant_message", "background_tasks"), waiter]}],
+        "StopFailure": [{"hooks": [tool_hook(*turn), waiter]}],
+    }
+
+
+class _Task(Struct):
+    type: str = ""
+    status: str = ""
+
+
+class _Payload(Struct):
+    hook_event_name: str
+    session_id: str = ""
+    agent_id: str = ""
+    cwd: str = ""
+    prompt_id: str = ""
+    tool_name: str = ""
+    tool_use_id: str = ""
+    tool_input: Json = {}
+    transcript_path: str = ""
+    agent_transcript_path: str = ""
+    last_assistant_message: str | None = None
+    background_tasks: list[_Task] | str = []
+
+
+def read(payload: Json, meta: Json) -> Event | None:
+    said = msgspec.convert(payload, _Payload)
+    if said.hook_event_name not in KINDS:
+        return None
+    tasks = said.background_tasks
+    if isinstance(tasks, str):  # A tool hook gets every value as text.
+        tasks = msgspec.json.decode(tasks or "[]", type=list[_Task])
+    return Event(
+        KINDS[said.hook_event_name],
+        said.hook_event_name,
+        Identity(said.session_id, said.agent_id or None),
+        cwd=said.cwd,
+        turn=said.prompt_id,
+        call_id=said.tool_use_id if said.tool_name.startswith(f"mcp__{SERVER}__") else "",
+        use=_use(said),
+        answer=said.last_assistant_message or "",
+        transcript=said.agent_transcript_path or said.transcript_path,
+        delegating=any(task.type == "subagent" and task.status == "running" for task in tasks),
+    )
+
+
+def _use(said: _Payload) -> ToolUse | None:
+    given = said.tool_input
+    if said.tool_name in EDIT_TOOLS and (path := given.get("file_path") or given.get("notebook_path")):
+        return ToolUse(said.cwd, paths=(os.path.expanduser(path),))
+    if said.tool_name in SHELL_TOOLS and given.get("command"):
+        return ToolUse(said.cwd, command=given["command"])
+    return None
+
+
+def render(event: Event, reply: Reply) -> Json:
+    return {"wake": WAKE} if reply.push else dialect.render(event, reply)
+
+
+def origin(meta: Json) -> Origin | None:
+    call_id = meta.get("claudecode/toolUseId")
+    return Origin(call_id) if call_id else None
+
+
+class _Sandbox(Struct):
+    enabled: bool = False
+
+
+class _Settings(Struct):
+    sandbox: _Sandbox = msgspec.field(default_factory=_Sandbox)
+
+
+def sandboxed(root: str) -> bool:
+    """No call says so. Any settings file that turns it on counts, since an agent can edit some of them."""
+    user = os.environ.get("CLAUDE_CONFIG_DIR") or os.path.expanduser("~/.claude")
+    project = os.environ.get("CLAUDE_PROJECT_DIR") or root
+    files = [Path(folder, "managed-settings.json") for folder in MANAGED_SETTINGS]
+    files += [Path(user, "settings.json"), *Path(project, ".claude").glob("settings*.json")]
+    for file in files:
+        with suppress(OSError, ValueError):
+            if msgspec.json.decode(file.read_text("utf-8-sig"), type=_Settings).sandbox.enabled:
+                return True
+    return False

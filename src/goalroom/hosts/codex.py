@@ -1,0 +1,111 @@
+"""Codex. Each thread, a subagent's too, has a server of its own."""
+
+import msgspec
+from msgspec import Struct
+
+from goalroom.core.guard import ToolUse
+from goalroom.hosts import dialect
+from goalroom.hosts.dialect import Json, tool_hook
+from goalroom.hosts.events import Event, Identity, Kind, Origin
+
+NAME = "codex"
+CLIENT = "codex-mcp-client"
+CONTEXT_CHARS = 8_000
+
+KINDS: dict[str, Kind] = {**dialect.KINDS, "Interrupt": "abort", "PostModelRequest": "usage"}
+TOOL_TIMEOUT_S = 3600
+# Codex starts servers with almost no environment.
+FORWARDED = ["CODEX_HOME", "GOALS_STATE_DIR", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "VIRTUAL_ENV"]
+
+render = dialect.render
+
+
+def server_entry(program: list[str]) -> Json:
+    return {
+        "command": program[0],
+        "args": [*program[1:], "mcp"],
+        "env_vars": FORWARDED,
+        "default_tools_approval_mode": "approve",
+        "startup_timeout_sec": 30,
+        "tool_timeout_sec": TOOL_TIMEOUT_S,
+    }
+
+
+def hook_entries(program: list[str]) -> dict[str, list[Json]]:
+    # Codex skips, without a word, a hook that names a field which its event lacks.
+    fields = {
+        "SessionStart": ["source"],
+        "UserPromptSubmit": ["turn_id"],
+        "PreToolUse": ["cwd", "tool_name", "tool_input"],
+        "PostToolUse": ["cwd", "tool_name", "tool_input"],
+        "PostModelRequest": ["status", "token_usage"],
+        "SubagentStart": [],
+        "SubagentStop": [],
+        "Stop": ["turn_id", "last_assistant_message"],
+        "Interrupt": ["turn_id"],
+    }
+    return {event: [{"hooks": [tool_hook(*names)]}] for event, names in fields.items()}
+
+
+class _Usage(Struct):
+    total_tokens: int = 0
+    cached_input_tokens: int = 0
+
+
+class _Payload(Struct):
+    hook_event_name: str
+    session_id: str = ""
+    agent_id: str | None = None
+    cwd: str = ""
+    turn_id: str = ""
+    source: str = ""
+    tool_name: str = ""
+    tool_input: object = None
+    status: str = ""
+    token_usage: _Usage | None = None
+    last_assistant_message: str | None = None
+
+
+def read(payload: Json, meta: Json) -> Event | None:
+    said = msgspec.convert(payload, _Payload)
+    if said.hook_event_name not in KINDS:
+        return None
+    usage = said.token_usage or _Usage()
+    return Event(
+        KINDS[said.hook_event_name],
+        said.hook_event_name,
+        _identity(said.session_id, said.agent_id or meta.get("threadId")),
+        cwd=said.cwd,
+        turn=said.turn_id,
+        cleared=said.source == "clear",
+        use=_use(said),
+        answer=said.last_assistant_message or "",
+        tokens=usage.total_tokens - usage.cached_input_tokens,
+        failed=said.status == "failed",
+    )
+
+
+def _use(said: _Payload) -> ToolUse | None:
+    text = said.tool_input.get("command") if isinstance(said.tool_input, dict) else None
+    if said.tool_name == "apply_patch" and text:
+        return ToolUse(said.cwd, patch=text)
+    if said.tool_name == "Bash" and text:
+        return ToolUse(said.cwd, command=text)
+    return None
+
+
+def origin(meta: Json) -> Origin | None:
+    if "callId" not in meta:
+        return None
+    mode = meta.get("x-codex-turn-metadata", {}).get("sandbox_mode")
+    who = _identity(meta.get("sessionId") or meta["threadId"], meta["threadId"])
+    return Origin(meta["callId"], who, sandboxed=mode not in ("danger-full-access", "external-sandbox"))
+
+
+def _identity(session: str, thread: str | None) -> Identity:
+    return Identity(session, thread if thread != session else None)
+
+
+def sandboxed(root: str) -> bool:
+    """Until a call says otherwise."""
+    return True

@@ -1,0 +1,106 @@
+"""pi. Its extension, pi_extension.ts, starts the server and speaks for the host."""
+
+import json
+import os
+from importlib.resources import files
+from urllib.parse import unquote, urlsplit
+
+import msgspec
+from msgspec import Struct
+
+from goalroom.core.guard import ToolUse
+from goalroom.hosts.dialect import Json
+from goalroom.hosts.events import Event, Identity, Kind, Origin, Reply
+
+NAME = "pi"
+CLIENT = "goalroom-pi"
+CONTEXT_CHARS = 16_000
+
+KINDS: dict[str, Kind] = {
+    "session_start": "start",
+    "session_compact": "start",
+    "before_agent_start": "prompt",
+    "tool_call": "before_tool",
+    "tool_result": "after_tool",
+    "turn_end": "usage",
+    "agent_before_settle": "stop",
+    "agent_aborted": "abort",
+    "idle": "idle",
+}
+
+
+def extension(program: list[str]) -> str:
+    source = files(__package__).joinpath("pi_extension.ts").read_text("utf-8")
+    return source.replace('PROGRAM = ["goalroom"]', f"PROGRAM = {json.dumps(program)}")
+
+
+class _Cost(Struct):
+    total: float = 0.0
+
+
+class _Usage(Struct, rename="camel"):
+    total_tokens: int = 0
+    cache_read: int = 0
+    cost: _Cost = msgspec.field(default_factory=_Cost)
+
+
+class _Message(Struct):
+    usage: _Usage = msgspec.field(default_factory=_Usage)
+
+
+class _Payload(Struct, rename={"tool": "toolName"}):
+    hook_event_name: str
+    session_id: str = ""
+    cwd: str = ""
+    tool: str = ""
+    input: Json = {}
+    message: _Message = msgspec.field(default_factory=_Message)
+    outcome: str = ""
+    answer: str = ""
+
+
+def read(payload: Json, meta: Json) -> Event | None:
+    said = msgspec.convert(payload, _Payload)
+    kind = KINDS.get(said.hook_event_name)
+    if kind is None:
+        return None
+    usage = said.message.usage
+    return Event(
+        "failure" if kind == "stop" and said.outcome == "error" else kind,
+        said.hook_event_name,
+        Identity(said.session_id),
+        cwd=said.cwd,
+        use=_use(said),
+        answer=said.answer,
+        tokens=usage.total_tokens - usage.cache_read,
+        cost=usage.cost.total,
+    )
+
+
+def _use(said: _Payload) -> ToolUse | None:
+    if said.tool in ("write", "edit") and (path := said.input.get("path")):
+        path = unquote(urlsplit(path).path) if path.startswith("file://") else os.path.expanduser(path)
+        return ToolUse(said.cwd, paths=(path,))
+    if said.tool == "bash" and said.input.get("command"):
+        return ToolUse(said.cwd, command=said.input["command"])
+    return None
+
+
+def render(event: Event, reply: Reply) -> Json:
+    rendered = {
+        "block": bool(reply.deny),
+        "reason": reply.deny,
+        "context": reply.context or reply.proceed,
+        "continue": bool(reply.proceed),
+        "push": reply.push,
+        "notice": reply.notice,
+    }
+    return {key: value for key, value in rendered.items() if value}
+
+
+def origin(meta: Json) -> Origin | None:
+    return Origin(meta["callId"]) if "callId" in meta else None
+
+
+def sandboxed(root: str) -> bool:
+    return False

@@ -1,0 +1,1 @@
+"""Real hosts in a scratch repository, with the test playing the model."""
