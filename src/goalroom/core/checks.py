@@ -48,6 +48,10 @@ class Waiver(Record):
     command: str = ""
     reason_hash: str | None = None
 
+    def __str__(self) -> str:
+        what = "having any check" if self.requirement == "checks" else f"{self.requirement} {self.command}"
+        return f"{f'TODO {self.todo_path}' if self.todo_path else 'goal'}: {what.strip()}"
+
 
 def words(command: str) -> list[str]:
     try:

@@ -75,6 +75,8 @@ class Attempt(Record):
     launched_at: int
     seat: str | None = None
     """None until one of the parent's children returns a claim on an attempt that named nobody."""
+    agent: str | None = None
+    """The agent that returned the claim."""
     status: AttemptStatus = "running"
     auto_accept: bool = False
     run_id: str | None = None

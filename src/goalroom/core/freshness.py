@@ -24,6 +24,19 @@ MEANING = {
     "goal_status_not_oracle_ready": "The goal is not waiting for an oracle.",
     "content_changed": "Files changed after the proposal.",
     "checks_changed": "A check was added after the proposal.",
+    "content_unreadable": "The proposed worktree cannot be read from here.",
+}
+
+
+_REVIEW = "an oracle seat or a fresh subagent call record_goal_oracle, or ask the user to run `goalroom review`"
+STEPS = {
+    "resolve_goal_todos_then_propose_goal_completion": "Close the TODOs, then call propose_goal_completion.",
+    "resume_goal_then_propose_goal_completion": "Call resume_goal, then propose_goal_completion.",
+    "propose_goal_completion": "Call propose_goal_completion.",
+    "propose_goal_completion_then_record_goal_oracle": f"Call propose_goal_completion, then have {_REVIEW}.",
+    "record_goal_oracle": f"Have {_REVIEW}.",
+    "update_goal": "Call update_goal with the two hashes from get_goal.",
+    "none": "Nothing: the goal is complete.",
 }
 
 

@@ -2,6 +2,8 @@
 
 from typing import Any, Literal
 
+from msgspec import to_builtins
+
 Retry = Literal["fix_input", "after_context_change", "never"]
 LATER: Retry = "after_context_change"
 NEVER: Retry = "never"
@@ -27,8 +29,12 @@ class Refusal(Exception):
             "retryPolicy": self.retry,
             "message": self.message,
             "next": self.next,
-            **self.details,
+            **to_builtins(self.details),
         }
+
+    def text(self) -> str:
+        tail = f"\n{self.details['tail']}" if self.details.get("tail") else ""
+        return f"error {self.code}: {self.message} (retry: {self.retry})\nnext: {self.next}{tail}"
 
 
 def invalid(parameter: str, message: str, next: str = "Correct it and call again.") -> Refusal:

@@ -30,7 +30,7 @@ SUBAGENT_ROLE: dict[Role, Role] = {
     "worker": "worker",
     "oracle": "oracle",
 }
-PARENT_ROLES: dict[TeamRole, Roles] = {
+PARENT_ROLES: dict[Role, Roles] = {
     "orchestrator": frozenset(),
     "lead": frozenset({"orchestrator"}),
     "worker": LEADERS,

@@ -29,6 +29,9 @@ class Settings(Record):
         int, Meta(ge=1, le=1000, description="Failed reviews of one thing before the user is asked.")
     ] = 3
     max_boundaries: Annotated[int, Meta(ge=1, le=12, description="Active boundaries on the board.")] = 3
+    messages_per_minute: Annotated[int, Meta(ge=1, le=10**6, description="Messages from one seat.")] = 50
+    urgent_per_minute: Annotated[int, Meta(ge=1, le=1000, description="Urgent messages from one seat.")] = 10
+    force_per_minute: Annotated[int, Meta(ge=1, le=1000, description="Force messages from one seat.")] = 3
     check_timeout_s: Annotated[int, Meta(ge=1, le=86_400, description="Seconds that one check may run.")] = (
         600
     )

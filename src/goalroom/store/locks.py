@@ -21,6 +21,12 @@ def open_private(path: str) -> int:
     return os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
 
 
+def open_locked(path: str) -> int:
+    descriptor = open_private(path)
+    fcntl.flock(descriptor, fcntl.LOCK_EX)
+    return descriptor
+
+
 def make_private_folder(path: str) -> None:
     if not os.path.isdir(path):
         make_private_folder(os.path.dirname(path))

@@ -1,1 +1,20 @@
-"""The repository on disk: git, paths, content digests and running checks."""
+"""The repository on disk: git, paths, content digests and running checks.
+
+Write `workspace.content.snapshot(...)`: a module that starts processes then loads only when it is used,
+which most calls never do.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from goalroom.workspace import checks as checks
+    from goalroom.workspace import content as content
+    from goalroom.workspace import evidence as evidence
+    from goalroom.workspace import git as git
+else:
+
+    def __getattr__(name):
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return import_module(f"{__name__}.{name}")

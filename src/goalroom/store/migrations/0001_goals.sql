@@ -5,17 +5,24 @@ CREATE INDEX events_by_seat ON events (seat, seq);
 CREATE TABLE receipts (mutation_id TEXT PRIMARY KEY, data TEXT NOT NULL);
 CREATE TABLE settings (id TEXT PRIMARY KEY, data TEXT NOT NULL);
 
-CREATE TABLE seats (name TEXT PRIMARY KEY, agent TEXT, parent TEXT, data TEXT NOT NULL);
+CREATE TABLE seats (name TEXT PRIMARY KEY, role TEXT NOT NULL, agent TEXT, parent TEXT, data TEXT NOT NULL);
 CREATE UNIQUE INDEX seats_by_folded_name ON seats (lower(name));
 CREATE INDEX seats_by_agent ON seats (agent) WHERE agent IS NOT NULL;
-CREATE INDEX seats_by_parent ON seats (parent) WHERE parent IS NOT NULL;
+CREATE INDEX seats_by_parent ON seats (parent, role);
 
 CREATE TABLE goals (
-    id TEXT PRIMARY KEY, seq BIGINT NOT NULL, open_scope TEXT, standing TEXT NOT NULL, data TEXT NOT NULL
+    id TEXT PRIMARY KEY,
+    seq BIGINT NOT NULL,
+    owner TEXT,
+    scope TEXT NOT NULL,
+    open_scope TEXT,
+    standing TEXT NOT NULL,
+    data TEXT NOT NULL
 );
 CREATE UNIQUE INDEX one_open_goal_per_scope ON goals (open_scope) WHERE open_scope IS NOT NULL;
+CREATE INDEX open_goals_by_owner ON goals (owner, seq) WHERE open_scope IS NOT NULL;
 CREATE INDEX goals_by_age ON goals (seq);
-CREATE INDEX goals_by_standing ON goals (standing);
+CREATE INDEX goals_by_standing ON goals (standing, seq);
 
 CREATE TABLE trees (goal_id TEXT PRIMARY KEY, data TEXT NOT NULL);
 

@@ -5,7 +5,7 @@ from goalroom.core.goals import Goal
 from goalroom.core.todos import Dependency, Todo, Tree
 from goalroom.store.table import Table
 
-GOALS = Table("goals", Goal, ("id",), ("seq", "open_scope", "standing"))
+GOALS = Table("goals", Goal, ("id",), ("seq", "owner", "scope", "open_scope", "standing"))
 TREES = Table("trees", Tree, ("goal_id",))
 TODOS = Table(
     "todos", Todo, ("id",), ("goal_id", "position", "status", "queue", "rank", "blocker_order", "holder")

@@ -1,0 +1,1 @@
+"""What every operation stands on: its declaration, its caller and its transaction."""

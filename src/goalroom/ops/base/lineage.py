@@ -1,0 +1,74 @@
+"""Which agent a process runs beneath. Ancestry tells, because an agent can set any environment.
+
+An anchor is a locked file that names a process. It counts only while its lock is held, so a reused PID
+means nothing.
+"""
+
+import os
+from contextlib import suppress
+from typing import NamedTuple
+
+import msgspec
+
+from goalroom.store import locks
+from goalroom.store.sqlite import write_failed
+
+
+class Above(NamedTuple):
+    """Who the descendants of `pid` act as. With neither agent nor seat, they are a check."""
+
+    pid: int
+    agent: str | None = None
+    seat: str | None = None
+    host: str | None = None
+
+
+class Anchor:
+    def __init__(self, state: str, above: Above) -> None:
+        self._path = os.path.join(state, "run", "anchors", f"{above.pid}.{os.urandom(4).hex()}")
+        try:
+            # It takes its name only when locked and written, so a reader never finds half of one.
+            self.lock = locks.FileLock(locks.open_locked(draft := f"{self._path}.new"))
+            os.write(self.lock.descriptor, msgspec.json.encode(above))
+            os.rename(draft, self._path)
+        except OSError as error:
+            raise write_failed(state, error) from None
+        for path in _files(state):
+            if not locks.is_held(path):
+                _remove(path)
+
+    def release(self) -> None:
+        _remove(self._path)
+        self.lock.release()
+
+
+def nearest(state: str) -> list[Above]:
+    """The anchors on the closest ancestor that has any. A host that serves several sessions has several."""
+    live = [path for path in _files(state) if locks.is_held(path)]
+    if not live:
+        return []
+
+    import psutil
+
+    for ancestor in psutil.Process().parents():
+        prefix = f"{ancestor.pid}."
+        if found := [above for path in live if os.path.basename(path).startswith(prefix) for above in _read(path)]:
+            return found
+    return []
+
+
+def _files(state: str) -> list[str]:
+    folder = os.path.join(state, "run", "anchors")
+    names = os.listdir(folder) if os.path.isdir(folder) else []
+    return [os.path.join(folder, name) for name in names if not name.endswith(".new")]
+
+
+def _read(path: str) -> list[Above]:
+    with suppress(FileNotFoundError), open(path, "rb") as file:
+        return [msgspec.json.decode(file.read(), type=Above)]
+    return []
+
+
+def _remove(path: str) -> None:
+    with suppress(FileNotFoundError):
+        os.unlink(path)

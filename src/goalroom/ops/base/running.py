@@ -1,0 +1,95 @@
+"""Running an operation: check the caller, replay or decide, and commit with a receipt."""
+
+import os
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from goalroom.core import cas
+from goalroom.core.hashing import request_hash
+from goalroom.core.refusal import NEVER, Refusal
+from goalroom.core.seats import check_role
+from goalroom.ops.base import telling
+from goalroom.ops.base.arguments import parse
+from goalroom.ops.base.call import Call, NeedsOutside
+from goalroom.ops.base.declare import Operation
+from goalroom.ops.base.results import CasEcho, Result
+from goalroom.store.tables.project import RECEIPTS
+
+if TYPE_CHECKING:
+    from goalroom.ops.base.session import Session
+
+
+class Pending:
+    """A call that has not run yet."""
+
+    def __init__(self, session: "Session", operation: Operation[..., Any], arguments: Mapping[str, Any]) -> None:
+        self.operation = operation
+        self.call = Call(session, operation.name)
+        try:
+            self.request = parse(operation.request, arguments)
+        except Refusal:
+            self._admit()  # Nobody should be sent to correct a call that they may not make.
+            raise
+
+    def quickly(self) -> Result | None:
+        """The result, unless it takes waiting or slow work. An event loop can call this directly."""
+        if self.operation.kind == "procedure":
+            return None
+        try:
+            return self._conclude(self._attempt())
+        except NeedsOutside:
+            return None
+
+    def finish(self) -> Result:
+        return self._conclude(self.call.persist(self._attempt))
+
+    def _attempt(self) -> Result:
+        call, operation = self.call, self.operation
+        if operation.kind == "procedure":
+            self._admit()
+            call.session.occupy()
+            self._admit()
+            result: Result = operation.handler(call, self.request)
+            return result
+        with call.reading() if operation.kind == "query" else call.writing():
+            check_role(call.caller, operation.roles, operation.name)
+            return operation.handler(call, self.request) if operation.kind == "query" else self._mutate()
+
+    def _admit(self) -> None:
+        with self.call.reading():
+            check_role(self.call.caller, self.operation.roles, self.operation.name)
+
+    def _mutate(self) -> Result:
+        tx, guard = self.call.tx, getattr(self.request, "cas", None)
+        tool, payload = self.request.fingerprint(self.call)
+        if guard:
+            cas.check_syntax(guard)
+        hashed = request_hash(tool, payload)
+        if receipt := guard and tx.get(RECEIPTS, guard.mutation_id):
+            cas.check_same_request(receipt, hashed)
+            result, status, mutation_id = self._replay(receipt), "replayed", receipt.mutation_id
+        else:
+            result, status = self.operation.handler(self.call, self.request), "applied"
+            if result.status:  # Nothing was there to do, and a later try may find something.
+                return result
+            # The time leads, so that new receipts land side by side in the index.
+            mutation_id = guard.mutation_id if guard else f"auto_{tx.now:012x}{os.urandom(6).hex()}"
+            tx.put(RECEIPTS, cas.Receipt(mutation_id, tool, hashed, tx.seq, result.as_object()))
+        result.status, result.cas = status, CasEcho(status, mutation_id, hashed)
+        return result
+
+    def _replay(self, receipt: cas.Receipt) -> Result:
+        try:
+            result: Result = msgspec.convert(receipt.result, self.operation.result)
+        except msgspec.ValidationError:
+            message = f"{receipt.mutation_id} was applied elsewhere, and its result is not on record."
+            raise Refusal("cas_conflict", message, "Nothing was applied again: read the state.", NEVER) from None
+        return result
+
+    def _conclude(self, result: Result) -> Result:
+        result.status = result.status or "ok"
+        if self.call.told:
+            result.undelivered = telling.deliver(self.call) or None
+        return result

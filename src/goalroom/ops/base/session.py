@@ -1,0 +1,180 @@
+"""Who is calling. Identity comes from the launcher or the host, never from an operation's arguments."""
+
+import os
+import threading
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from goalroom.core.records import replace
+from goalroom.core.refusal import LATER, NEVER, Refusal
+from goalroom.core.seats import SUBAGENT_ROLE, USER, Caller, Role, Seat
+from goalroom.ops.base import catalog, lineage
+from goalroom.ops.base.results import Result
+from goalroom.ops.base.running import Pending
+from goalroom.store.engine import Lease
+from goalroom.store.store import Store
+from goalroom.store.tables.project import SEATS
+from goalroom.store.transaction import Transaction
+from goalroom.workspace.place import Place
+
+CHECK = "check"
+
+
+class Session:
+    """A caller in a project: the user if it has neither `seat` nor `agent`.
+
+    An `agent` with no `seat` gets the one that it last had or, at its first write, a new one: a lead's,
+    or a subagent's under `parent`. A `leased` session is its seat's one live holder.
+    """
+
+    def __init__(
+        self,
+        place: Place,
+        *,
+        store: Store | None = None,
+        seat: str | None = None,
+        agent: str | None = None,
+        host: str | None = None,
+        parent: str | None = None,
+        leased: bool = False,
+    ) -> None:
+        self.place = place
+        self.store = store or Store(place.state)
+        self.seat = seat
+        self.agent = agent
+        self.host = host
+        self.parent = parent
+        self.leased = leased
+        self.sandboxed = False
+        self.progress: Callable[[str], None] = lambda line: None
+        self._owns_store = store is None
+        self._lease: Lease | None = None
+        self._epoch = 0
+        self._seating = threading.RLock()
+
+    @classmethod
+    def for_process(cls, place: Place, seat: str | None = None) -> "Session":
+        """The session of a CLI or Python process. Beneath an agent it is that agent, whatever it asks for."""
+        above = lineage.nearest(place.state)
+        if len({(each.agent, each.seat) for each in above}) > 1:
+            thread = os.environ.get("CODEX_THREAD_ID")
+            above = [each for each in above if thread and (each.agent or "").endswith(thread)] or [
+                lineage.Above(above[0].pid)
+            ]
+        if os.environ.get("GOALROOM_CHECK") or (above and not (above[0].agent or above[0].seat)):
+            session = cls(place, seat=CHECK)
+        elif above:
+            session = cls(place, seat=above[0].seat, agent=above[0].agent, host=above[0].host)
+        else:
+            return cls(place, seat=seat)
+        if seat and seat != (own := session.caller().name):
+            message = f"This process runs beneath {own}, so it cannot act as {seat}."
+            raise Refusal("forbidden", message, "Leave out --as.", NEVER)
+        return session
+
+    @property
+    def name(self) -> str:
+        return self.seat or USER
+
+    def call(self, name: str, arguments: Mapping[str, Any]) -> Result:
+        return self.prepare(name, arguments).finish()
+
+    def prepare(self, name: str, arguments: Mapping[str, Any]) -> Pending:
+        return Pending(self, catalog.find(name), arguments)
+
+    def caller(self) -> Caller:
+        with self.store.read() as tx:
+            return self.identify(tx, writing=False)
+
+    def identify(self, tx: Transaction, *, writing: bool) -> Caller:
+        """Read afresh in every transaction: the user may have moved the seat, or the lease may be gone."""
+        if self.seat == CHECK:
+            return Caller(CHECK, "check")
+        if not (self.seat or self.agent):
+            return Caller(USER, "user")
+        seat = self._find_seat(tx) or self._new_seat(tx)
+        if writing and self._lease and seat.epoch != self._epoch:
+            self._release()
+            step = "Call again to take the seat back if it is free; otherwise leave its work to its holder."
+            raise Refusal("lease_lost", f"Another session took over {seat.name}.", step, LATER)
+        agent, host = self.agent or seat.agent, self.host or seat.host
+        return Caller(seat.name, seat.role, seat.parent, seat.named, agent, host, self.sandboxed)
+
+    def occupy(self) -> None:
+        """Get the seat, and the lease if this session is to hold one."""
+        with self._seating:
+            if self.agent and not self.seat:
+                with self.store.write("goalroom", "open_seat") as tx:
+                    if not (seat := self._find_seat(tx)):
+                        tx.put(SEATS, seat := self._new_seat(tx))
+                        tx.about = f"{seat.name} as {seat.role}"
+                self.seat = seat.name
+            if self.leased and self.seat and not self._lease:
+                self.move_to(self.seat)
+
+    def move_to(self, name: str) -> None:
+        """Become the live holder of a seat, and leave the one held so far."""
+        with self._seating:
+            with self.store.read() as tx:
+                need_seat(tx, name)
+            if not (lease := self.store.engine.hold(name)):
+                step = "Use another seat, or end the session that holds it."
+                raise Refusal("seat_taken", f"The seat {name} has a live holder.", step, LATER)
+            try:
+                with self.store.write(name, "occupy_seat") as tx:
+                    epoch = self._sit(tx, name, epochs=1)
+            except BaseException:
+                lease.release()
+                raise
+            self._release()
+            self.seat, self._lease, self._epoch = name, lease, epoch
+
+    def rebind(self, agent: str) -> None:
+        """The host gave the same session a new id. It keeps its seat, and so its authorship."""
+        self.agent = agent
+        if self.seat:
+            with self.store.write(self.seat, "rebind_seat") as tx:
+                self.identify(tx, writing=True)
+                self._sit(tx, self.seat, epochs=0)
+
+    def close(self) -> None:
+        self._release()
+        if self._owns_store:
+            self.store.close()
+
+    def _release(self) -> None:
+        lease, self._lease = self._lease, None
+        if lease:
+            lease.release()
+
+    def _sit(self, tx: Transaction, name: str, *, epochs: int) -> int:
+        for left in tx.find(SEATS, "agent = ? AND name <> ?", self.agent, name):
+            tx.put(SEATS, replace(left, agent=None))
+        seat = need_seat(tx, name)
+        epoch = seat.epoch + epochs
+        tx.put(SEATS, replace(seat, epoch=epoch, agent=self.agent, host=self.host, root=self.place.root))
+        return epoch
+
+    def _find_seat(self, tx: Transaction) -> Seat | None:
+        return need_seat(tx, self.seat) if self.seat else tx.first(SEATS, "agent = ?", self.agent)
+
+    def _new_seat(self, tx: Transaction) -> Seat:
+        role: Role = SUBAGENT_ROLE[need_seat(tx, self.parent).role] if self.parent else "lead"
+        while tx.get(SEATS, name := f"{(self.parent or 'lead')[:26]}-{os.urandom(2).hex()}"):
+            pass
+        seat = Seat(name, new_seat_id(), role, tx.now, self.parent)
+        return replace(seat, agent=self.agent, host=self.host, root=self.place.root)
+
+
+def new_seat_id() -> str:
+    import uuid
+
+    return str(uuid.uuid4())
+
+
+def need_seat(tx: Transaction, name: str) -> Seat:
+    if seat := tx.get(SEATS, name) if name.isprintable() else None:
+        return seat
+    hint = catalog.suggest(name, (seat.name for seat in tx.find(SEATS, "TRUE", limit=1000)))
+    step = hint or "`goalroom seat list` shows the seats, and the user adds one with `goalroom seat add`."
+    raise Refusal("seat_not_found", f"There is no seat called {name[:64]!r}.", step)

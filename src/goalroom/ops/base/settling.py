@@ -1,0 +1,87 @@
+"""Ending an attempt: accepted, rejected or taken back."""
+
+from goalroom.core import authorship, claims
+from goalroom.core.claims import Attempt, Claim
+from goalroom.core.goals import Goal
+from goalroom.core.plan_text import tidy
+from goalroom.core.reasons import Reason
+from goalroom.core.records import replace
+from goalroom.core.refusal import NEVER, Refusal
+from goalroom.core.seats import USER
+from goalroom.core.todos import Todo
+from goalroom.ops.base import verifying
+from goalroom.ops.base.call import Call
+from goalroom.ops.base.plan import Plan
+from goalroom.store.tables.goals import ATTEMPTS
+
+
+def claim_checks(call: Call, goal: Goal, todo: Todo, claim: Claim) -> tuple[str, ...]:
+    return verifying.unwaived(call, goal, todo.path, [*todo.validation_commands, *claim.validation_commands])
+
+
+def check_fresh(call: Call, attempt: Attempt, now: str | None = None) -> None:
+    assert attempt.claim
+    claim = attempt.claim
+    if changed := verifying.changed_since(call, claim.root, claim.content, claim.paths, now):
+        step = f"Have {attempt.seat} return the claim again, naming its paths if peers edit here; or reject it."
+        raise verifying.content_changed("claim_stale", "claim", changed, step)
+
+
+def _check_may_settle(plan: Plan, attempt: Attempt) -> None:
+    caller = plan.call.caller
+    if caller.is_user:
+        return
+    if caller.name == attempt.seat or (caller.agent and caller.agent == attempt.agent):
+        raise authorship.self_review(caller, "returned this claim", "validate_goal_todo_claim", "goalroom review")
+    if caller.name not in (attempt.parent, plan.goal.owner):
+        raise Refusal("forbidden", f"{attempt.parent} launched this attempt.", "Leave it to that seat.", NEVER)
+
+
+def accept(plan: Plan, todo: Todo, attempt: Attempt, *, automatically: bool = False) -> Todo:
+    """Refuses before it changes anything."""
+    assert attempt.claim
+    call, claim = plan.call, attempt.claim
+    if not automatically:
+        _check_may_settle(plan, attempt)
+    claims.check_acceptable(attempt, todo.path)
+    check_fresh(call, attempt)
+    evidence = tidy([*todo.evidence_refs, *claim.evidence_refs])
+    verifying.require_evidence(call, claim.root, plan.goal, evidence)
+    if commands := claim_checks(call, plan.goal, todo, claim):
+        verified = verifying.require_passing(call, claim.root, commands, todo)
+        check_fresh(call, attempt, verified.content)
+
+    call.tx.put(ATTEMPTS, replace(attempt, status="accepted", settled_at=call.tx.now))
+    done = replace(
+        todo if automatically else plan.credit(todo),
+        status="done",
+        evidence_refs=evidence,
+        validation_commands=tidy([*todo.validation_commands, *claim.validation_commands]),
+        asks_user=False,
+        reason=None,
+    )
+    return plan.save(todo, done)
+
+
+def reject(plan: Plan, todo: Todo, attempt: Attempt, reason: Reason) -> Todo:
+    call = plan.call
+    _check_may_settle(plan, attempt)
+    call.tx.put(ATTEMPTS, replace(attempt, status="rejected", reason_hash=reason.hash, settled_at=call.tx.now))
+    new = replace(todo, status="delegated")
+    if call.caller.is_user:
+        new = replace(new, failed_reviews=0, asks_user=False, reason=None)
+    elif attempt.validation is None or attempt.validation.allows_accept:  # Else it is counted already.
+        new = count_failed_review(call, new)
+    return plan.save(todo, replace(new, status="needs_user") if new.asks_user else new)
+
+
+def count_failed_review(call: Call, todo: Todo) -> Todo:
+    todo = replace(todo, failed_reviews=todo.failed_reviews + 1)
+    if todo.failed_reviews < call.settings.max_failed_reviews:
+        return todo
+    call.tell(USER, f"TODO {todo.path} needs you", f"It has failed {todo.failed_reviews} reviews.")
+    return replace(todo, asks_user=True, reason=Reason("review_limit"))
+
+
+def withdraw(call: Call, attempt: Attempt) -> None:
+    call.tx.put(ATTEMPTS, replace(attempt, status="failed", settled_at=call.tx.now))

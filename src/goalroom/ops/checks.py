@@ -1,0 +1,44 @@
+"""Running checks on request."""
+
+from goalroom.core.seats import MEMBERS
+from goalroom.core.todos import Todo
+from goalroom.ops.base import settling, targets, verifying
+from goalroom.ops.base.call import Call
+from goalroom.ops.base.declare import query
+from goalroom.ops.base.results import Result
+from goalroom.ops.base.targets import OfTodo
+from goalroom.ops.base.verifying import CheckView
+from goalroom.store.tables.goals import ATTEMPTS, TODOS
+
+
+class Checked(Result):
+    passed: bool
+    content: str
+    checks: list[CheckView]
+
+    def line(self) -> str:
+        lines = [f"`{c.command}` exited with {c.exit_code}\n{c.tail}" if c.exit_code else f"`{c.command}` passed" for c in self.checks]
+        return "\n".join(lines) or "There is no check to run."
+
+
+@query(OfTodo, MEMBERS)
+def run_checks(call: Call, request: OfTodo) -> Checked:
+    """Run a TODO's checks; by default your own, else the goal's."""
+    goal, caller = targets.need_goal(call, request), call.caller
+    todo: Todo | None
+    if targets.names_todo(request):
+        todo = targets.need_todo(call, goal, request)
+    else:
+        todo = call.tx.first(TODOS, "holder = ? AND goal_id = ? AND status <> 'in_progress'", caller.name, goal.id, order="status DESC")
+    root = call.place.root
+    if todo is None:
+        # A reviewer judges the proposer's worktree, wherever the reviewer sits.
+        binding = goal.binding if goal.status == "ready_for_oracle" else None
+        root = binding.root if binding else root
+        commands = verifying.goal_checks(call, goal, binding.checks if binding else ())
+    elif todo.status == "claim_returned" and todo.attempt_id and (claim := call.tx.need(ATTEMPTS, todo.attempt_id).claim):
+        root, commands = claim.root, settling.claim_checks(call, goal, todo, claim)
+    else:
+        commands = verifying.unwaived(call, goal, todo.path, todo.validation_commands)
+    verified = verifying.verify(call, root, commands, todo if goal.status != "complete" else None)
+    return Checked(not verified.failures, verified.content, verified.checks)

@@ -1,0 +1,73 @@
+"""Where a goal stands with the gate, for people: what has passed, what is stale and why."""
+
+from goalroom.core import freshness
+from goalroom.core.goals import Budget, Goal
+from goalroom.core.proofs import Reviewer, Verdict
+from goalroom.core.refusal import Refusal
+from goalroom.core.seats import ANYONE
+from goalroom.core.settings import Activation
+from goalroom.ops import completion
+from goalroom.ops.base import targets, verifying
+from goalroom.ops.base.call import Call
+from goalroom.ops.base.declare import query
+from goalroom.ops.base.results import Part, Result
+from goalroom.ops.base.targets import OfGoal
+from goalroom.ops.base.verifying import CheckView
+from goalroom.ops.completion import Blocker
+from goalroom.ops.goals import GoalView, view_goal
+
+
+class Gate(Part):
+    blockers: list[Blocker]
+    checks: list[CheckView]
+    """Their results on the proposed content."""
+    next_action: str
+    content: str | None = None
+    stale: str | None = None
+    changed: list[str] | None = None
+    verdict: Verdict | None = None
+    reviewer: Reviewer | None = None
+    lacks_checks: bool = False
+    unverified: bool = False
+
+
+class Status(Result):
+    activation: Activation
+    goal: GoalView | None = None
+    gate: Gate | None = None
+    budget: Budget | None = None
+
+
+def gate_of(call: Call, goal: Goal) -> Gate:
+    tree, binding = targets.tree_of(call, goal), goal.binding
+    stale, changed = freshness.FRESH, list[str]()
+    if goal.proposal and goal.status != "complete":
+        stale = freshness.of_proposal(goal, tree)
+    if stale == freshness.FRESH and goal.status == "ready_for_oracle":
+        try:
+            stale, changed = completion.drift(call, goal)
+        except Refusal:  # A view should still show the rest when the worktree or git is out of reach.
+            stale = "content_unreadable"
+    commands = binding.checks if binding else verifying.goal_checks(call, goal)
+    return Gate(
+        blockers=completion.blockers_of(call, tree) if tree.blocker_count else [],
+        checks=verifying.recorded(call, binding.content if binding else "", commands),
+        next_action=freshness.next_action(goal, tree, drifted=stale.endswith("_changed")),
+        content=binding.content if binding else None,
+        stale=None if stale == freshness.FRESH else stale,
+        changed=changed[:20] or None,
+        verdict=goal.decision.verdict if goal.decision else None,
+        reviewer=goal.reviewer,
+        lacks_checks=not commands and completion.lacks_checks(call, goal),
+        unverified=goal.unverified,
+    )
+
+
+@query(OfGoal, ANYONE, listed=False)
+def get_status(call: Call, request: OfGoal) -> Status:
+    """The open goal, or else the latest complete one, with its gate."""
+    goal = targets.latest_goal(call, request)
+    if goal is None:
+        return Status(call.settings.activation, status="no_goal")
+    view = view_goal(call, goal)
+    return Status(call.settings.activation, view, gate_of(call, goal), goal.budget, status=goal.status)
