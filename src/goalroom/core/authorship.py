@@ -6,14 +6,14 @@ from goalroom.core.refusal import NEVER, Refusal
 from goalroom.core.seats import Caller
 
 
-class Author(Record):
+class Author(Record, frozen=True):
     """A seat or an agent that started, returned, completed or proposed part of a goal."""
 
     goal_id: str
     party: str
 
 
-class Edit(Record):
+class Edit(Record, frozen=True):
     """The latest write to a path that a host's hook saw from one agent in one seat."""
 
     seat: str

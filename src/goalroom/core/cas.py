@@ -18,7 +18,7 @@ class Cas(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     expected_todo_revision: int | None = None
 
 
-class Receipt(Record):
+class Receipt(Record, frozen=True):
     mutation_id: str
     tool: str
     request_hash: str

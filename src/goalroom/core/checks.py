@@ -8,10 +8,12 @@ from goalroom.core.records import Record
 from goalroom.core.refusal import LATER, Refusal, invalid
 
 _SHELL_OPERATORS = frozenset({"&&", "||", "|", ";", ">", ">>", "<", "&", "2>&1"})
-_TEST_FILE = r"(?i:(^|/)(tests?|specs?|__tests__|conftest)[/._]|[._-](tests?|spec)\.)|[a-z](Tests?|Spec)\.\w+$"
+_TEST_FILE = (
+    r"(?i:(^|/)(tests?|specs?|__tests__|conftest)[/._]|[._-](tests?|spec)\.)|[a-z](Tests?|Spec)\.\w+$"
+)
 
 
-class CheckRun(Record):
+class CheckRun(Record, frozen=True):
     """The latest run of a command on some content."""
 
     content: str
@@ -22,7 +24,7 @@ class CheckRun(Record):
     ran_at: int
 
 
-class InheritedCheck(Record):
+class InheritedCheck(Record, frozen=True):
     """A command of TODOs that are done. It must still pass when their goal is proposed."""
 
     goal_id: str
@@ -30,14 +32,14 @@ class InheritedCheck(Record):
     todos: int
 
 
-class Leftovers(Record):
+class Leftovers(Record, frozen=True):
     """Files that checks left in a worktree, by blob id. Unchanged, they are not content."""
 
     root: str
     files: dict[str, str]
 
 
-class Waiver(Record):
+class Waiver(Record, frozen=True):
     """Something that the user let off. Every one is shown to the reviewer."""
 
     goal_id: str

@@ -20,7 +20,7 @@ _NO_ISSUE = frozenset({"", "none", "no", "n/a", "null"})
 _PACKET = "Copy it from get_review_packet."
 
 
-class Claim(Record):
+class Claim(Record, frozen=True):
     hash: str
     returned_at: int
     root: str
@@ -32,7 +32,7 @@ class Claim(Record):
     no_ship: bool = False
 
 
-class Validation(Record, rename="camel"):
+class Validation(Record, frozen=True, rename="camel"):
     status: ValidationStatus
     verdict: Verdict
     recommended_action: Recommendation
@@ -65,7 +65,7 @@ class Validation(Record, rename="camel"):
         return [name for name, failed in failures.items() if failed]
 
 
-class Attempt(Record):
+class Attempt(Record, frozen=True):
     id: str
     goal_id: str
     todo_id: str
@@ -89,7 +89,9 @@ class Attempt(Record):
 
 def claim_hash(text: str | None, given: str | None) -> str:
     if given is not None and not is_hash(given):
-        raise Refusal("claim_hash_invalid", "claim_hash is 64 lowercase hex digits.", "Pass claim_text instead.")
+        raise Refusal(
+            "claim_hash_invalid", "claim_hash is 64 lowercase hex digits.", "Pass claim_text instead."
+        )
     if text is not None and given is not None and text_hash(text) != given:
         raise Refusal("claim_hash_conflict", "claim_hash is not the hash of claim_text.", "Pass only one.")
     if given is None and not trim(text or ""):

@@ -28,7 +28,9 @@ MEANING = {
 }
 
 
-_REVIEW = "an oracle seat or a fresh subagent call record_goal_oracle, or ask the user to run `goalroom review`"
+_REVIEW = (
+    "an oracle seat or a fresh subagent call record_goal_oracle, or ask the user to run `goalroom review`"
+)
 STEPS = {
     "resolve_goal_todos_then_propose_goal_completion": "Close the TODOs, then call propose_goal_completion.",
     "resume_goal_then_propose_goal_completion": "Call resume_goal, then propose_goal_completion.",

@@ -30,20 +30,20 @@ WAY_ON: dict[GoalStatus, str] = {
 }
 
 
-class Usage(Record, rename="camel", omit_defaults=False):
+class Usage(Record, frozen=True, rename="camel", omit_defaults=False):
     tokens_used: int = 0
     active_seconds: int = 0
     turns_used: int = 0
     cost_used: float = 0.0
 
 
-class Loop(Record, rename="camel"):
+class Loop(Record, frozen=True, rename="camel"):
     enabled: bool
     max_turns: int
     custom_max_turns: bool = False
 
 
-class Budget(Record):
+class Budget(Record, frozen=True):
     tokens: int | None = None
     seconds: int | None = None
     since: Usage = Usage()
@@ -54,7 +54,7 @@ class Budget(Record):
         return bool(self.tokens and tokens >= self.tokens) or bool(self.seconds and seconds >= self.seconds)
 
 
-class Goal(Record):
+class Goal(Record, frozen=True):
     id: str
     objective: str
     scope: str
@@ -93,7 +93,9 @@ class Goal(Record):
 
 def check_scope(scope: str) -> str:
     if not re.fullmatch(r"local|(agent|room):[A-Za-z0-9][A-Za-z0-9._-]{0,63}", scope):
-        raise invalid("scope", "A scope is local, agent:ID or room:ID; an ID has up to 64 of A-Z a-z 0-9 . _ -")
+        raise invalid(
+            "scope", "A scope is local, agent:ID or room:ID; an ID has up to 64 of A-Z a-z 0-9 . _ -"
+        )
     return scope
 
 
@@ -115,12 +117,16 @@ def owns(caller: Caller, goal: Goal) -> bool:
 
 def may_plan(caller: Caller, goal: Goal) -> bool:
     """The owner, and the leads that an orchestrator shares its goal with."""
-    return owns(caller, goal) or (caller.role == "lead" and caller.parent is not None and caller.parent == goal.owner)
+    return owns(caller, goal) or (
+        caller.role == "lead" and caller.parent is not None and caller.parent == goal.owner
+    )
 
 
 def not_yours(caller: Caller, goal: Goal) -> Refusal:
     if goal.owner is None:
-        return Refusal("forbidden", "This goal has no owner yet.", "If the user asked you to, call take_seat.")
+        return Refusal(
+            "forbidden", "This goal has no owner yet.", "If the user asked you to, call take_seat."
+        )
     join = f"goalroom seat set {caller.name} --role worker --parent {goal.owner}"
     step = f"If it is gone and the user asked you to go on, call take_seat; or the user runs `{join}`."
     return Refusal("forbidden", f"This goal belongs to {goal.owner}.", step, NEVER)

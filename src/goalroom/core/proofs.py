@@ -13,7 +13,7 @@ Verdict = Literal["PASS", "WARN", "FAIL"]
 Independence = Literal["user", "separate_session", "subagent"]
 
 
-class Proposal(Record, rename="camel"):
+class Proposal(Record, frozen=True, rename="camel"):
     """The first 15 fields are the hash's preimage, in this order."""
 
     proposal_version: int
@@ -35,7 +35,7 @@ class Proposal(Record, rename="camel"):
     proposed_at: str
 
 
-class Decision(Record, rename="camel"):
+class Decision(Record, frozen=True, rename="camel"):
     """The first 10 fields are the hash's preimage, in this order."""
 
     oracle_version: int
@@ -56,7 +56,7 @@ class Decision(Record, rename="camel"):
         return self.verdict == "PASS" and not self.no_ship
 
 
-class Binding(Record):
+class Binding(Record, frozen=True):
     """What a proposal is about. It stands beside the hashes so that they keep their fields."""
 
     proposer: str
@@ -64,10 +64,10 @@ class Binding(Record):
     content: str
     checks: tuple[str, ...]
     evidence_refs: tuple[str, ...] = ()
-    leftovers: dict[str, str] = {}  # noqa: RUF012 (msgspec copies an empty default)
+    leftovers: dict[str, str] = {}
 
 
-class Reviewer(Record):
+class Reviewer(Record, frozen=True):
     seat: str
     independence: Independence
     host: str | None = None

@@ -10,7 +10,7 @@ GivenCode = Literal["dependency", "external", "failing", "unclear", "obsolete", 
 Code = GivenCode | Literal["question", "aborted", "error", "turn_limit", "budget", "review_limit"]
 
 
-class Reason(Record):
+class Reason(Record, frozen=True):
     code: Code
     hash: str | None = None
 

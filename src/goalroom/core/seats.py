@@ -39,7 +39,7 @@ PARENT_ROLES: dict[Role, Roles] = {
 RESERVED_NAMES = frozenset({USER, "check", "parent", "goalroom", "mission-control"})
 
 
-class Seat(Record):
+class Seat(Record, frozen=True):
     name: str
     id: str
     role: Role

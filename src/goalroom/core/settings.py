@@ -14,7 +14,7 @@ ACTIVATION_TEXT: dict[Activation, str] = {
 }
 
 
-class Settings(Record):
+class Settings(Record, frozen=True):
     """A field with a description is one that `goalroom config` can set."""
 
     id: Literal["project"] = "project"

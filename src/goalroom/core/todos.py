@@ -39,7 +39,7 @@ PARENT_RANK = 1 << 42
 _POSITION_DIGITS = 6
 
 
-class Todo(Record):
+class Todo(Record, frozen=True):
     id: str
     goal_id: str
     path: str
@@ -130,12 +130,12 @@ class Todo(Record):
         return self.ordinal if self.blockers else None
 
 
-class Dependency(Record):
+class Dependency(Record, frozen=True):
     on_id: str
     todo_id: str
 
 
-class Tree(Record):
+class Tree(Record, frozen=True):
     goal_id: str
     revision: int = 0
     total: int = 0
@@ -144,7 +144,7 @@ class Tree(Record):
     required: int = 0
     required_open: int = 0
     blockers: int = 0
-    per_status: dict[TodoStatus, int] = {}  # noqa: RUF012 (msgspec copies an empty default)
+    per_status: dict[TodoStatus, int] = {}
 
     def count(self, *statuses: TodoStatus) -> int:
         return sum(self.per_status.get(status, 0) for status in statuses)

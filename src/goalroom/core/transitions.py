@@ -90,7 +90,9 @@ def move(todo: Todo, action: Action, *, has_claim: bool) -> Move:
 
 def check_status(todo: Todo, allowed: tuple[TodoStatus, ...]) -> None:
     if todo.status not in allowed:
-        raise Refusal("node_status_invalid", f"TODO {todo.path} is {todo.status}.", WAY_ON[todo.status], LATER)
+        raise Refusal(
+            "node_status_invalid", f"TODO {todo.path} is {todo.status}.", WAY_ON[todo.status], LATER
+        )
 
 
 def check_user_not_asked(todo: Todo, caller: Caller) -> None:

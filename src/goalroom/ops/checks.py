@@ -17,7 +17,10 @@ class Checked(Result):
     checks: list[CheckView]
 
     def line(self) -> str:
-        lines = [f"`{c.command}` exited with {c.exit_code}\n{c.tail}" if c.exit_code else f"`{c.command}` passed" for c in self.checks]
+        lines = [
+            f"`{c.command}` exited with {c.exit_code}\n{c.tail}" if c.exit_code else f"`{c.command}` passed"
+            for c in self.checks
+        ]
         return "\n".join(lines) or "There is no check to run."
 
 
@@ -29,14 +32,24 @@ def run_checks(call: Call, request: OfTodo) -> Checked:
     if targets.names_todo(request):
         todo = targets.need_todo(call, goal, request)
     else:
-        todo = call.tx.first(TODOS, "holder = ? AND goal_id = ? AND status <> 'in_progress'", caller.name, goal.id, order="status DESC")
+        todo = call.tx.first(
+            TODOS,
+            "holder = ? AND goal_id = ? AND status <> 'in_progress'",
+            caller.name,
+            goal.id,
+            order="status DESC",
+        )
     root = call.place.root
     if todo is None:
         # A reviewer judges the proposer's worktree, wherever the reviewer sits.
         binding = goal.binding if goal.status == "ready_for_oracle" else None
         root = binding.root if binding else root
         commands = verifying.goal_checks(call, goal, binding.checks if binding else ())
-    elif todo.status == "claim_returned" and todo.attempt_id and (claim := call.tx.need(ATTEMPTS, todo.attempt_id).claim):
+    elif (
+        todo.status == "claim_returned"
+        and todo.attempt_id
+        and (claim := call.tx.need(ATTEMPTS, todo.attempt_id).claim)
+    ):
         root, commands = claim.root, settling.claim_checks(call, goal, todo, claim)
     else:
         commands = verifying.unwaived(call, goal, todo.path, todo.validation_commands)

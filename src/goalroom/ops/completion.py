@@ -41,7 +41,9 @@ class Blocker(Part):
 def blockers_of(call: Call, tree: Tree, limit: int = 10) -> list[Blocker]:
     if not tree.total:
         return [Blocker("todo tree is empty")]
-    found = call.tx.find(TODOS, "goal_id = ? AND blocker_order IS NOT NULL", tree.goal_id, order="blocker_order", limit=limit)
+    found = call.tx.find(
+        TODOS, "goal_id = ? AND blocker_order IS NOT NULL", tree.goal_id, order="blocker_order", limit=limit
+    )
     return [Blocker(why, t.id, t.path, shorten(t.title), t.status) for t in found for why in t.blockers]
 
 
@@ -51,7 +53,9 @@ def drift(call: Call, goal: Goal) -> tuple[str, list[str]]:
         return FRESH, []
     if changed := verifying.changed_since(call, goal.binding.root, goal.binding.content):
         return "content_changed", changed
-    return ("checks_changed" if set(verifying.goal_checks(call, goal)) - set(goal.binding.checks) else FRESH), []
+    return (
+        "checks_changed" if set(verifying.goal_checks(call, goal)) - set(goal.binding.checks) else FRESH
+    ), []
 
 
 def _require_fresh(call: Call, goal: Goal, tree: Tree, code: str, freshness_code: str) -> None:
@@ -59,10 +63,18 @@ def _require_fresh(call: Call, goal: Goal, tree: Tree, code: str, freshness_code
     if freshness_code == FRESH:
         freshness_code, changed = drift(call, goal)
     if changed:
-        raise verifying.content_changed(code, "proposal", changed, _PROPOSE_AGAIN, freshnessCode=freshness_code)
+        raise verifying.content_changed(
+            code, "proposal", changed, _PROPOSE_AGAIN, freshnessCode=freshness_code
+        )
     if freshness_code != FRESH:
         action = freshness.next_action(goal, tree, drifted=freshness_code == "checks_changed")
-        raise Refusal(code, freshness.MEANING[freshness_code], freshness.STEPS[action], LATER, freshnessCode=freshness_code)
+        raise Refusal(
+            code,
+            freshness.MEANING[freshness_code],
+            freshness.STEPS[action],
+            LATER,
+            freshnessCode=freshness_code,
+        )
 
 
 def _iso(now_ms: int) -> str:
@@ -86,7 +98,7 @@ class Proposed(Result):
     no_ship: bool
 
     def line(self) -> str:
-        return f"proposal {self.proposal_hash}: now a seat or fresh subagent that did not write it must review it"
+        return f"proposal {self.proposal_hash}: awaits review by an oracle or a fresh subagent"
 
 
 @mutation(Propose, PLANNERS)
@@ -95,7 +107,10 @@ def propose_goal_completion(call: Call, request: Propose) -> Proposed:
     goal, root = own_goal(call, request), call.place.root
     tree = targets.tree_of(call, goal)
     goals.check_status(goal, goals.WORKABLE)
-    if goal.status == "ready_for_oracle" and freshness.of_proposal(goal, tree) == FRESH == drift(call, goal)[0]:
+    if (
+        goal.status == "ready_for_oracle"
+        and freshness.of_proposal(goal, tree) == FRESH == drift(call, goal)[0]
+    ):
         step = freshness.STEPS[freshness.next_action(goal, tree)]
         raise Refusal("goal_status_invalid", "The current proposal is still fresh.", step)
     if request.no_ship or tree.blocker_count:
@@ -118,7 +133,12 @@ def propose_goal_completion(call: Call, request: Propose) -> Proposed:
     )
     leftovers = verifying.leftovers_in(call, root)
     binding = Binding(call.caller.name, root, content, commands, tidy(request.evidence_refs), leftovers)
-    proofs_now: dict[str, Any] = {"proposal": proposal, "binding": binding, "decision": None, "reviewer": None}
+    proofs_now: dict[str, Any] = {
+        "proposal": proposal,
+        "binding": binding,
+        "decision": None,
+        "reviewer": None,
+    }
     store_goal(call, goals.revise(goal, call.tx.now, "ready_for_oracle", **proofs_now))
     credit_goal(call, goal)
     account = "\n".join([request.completion_summary, *(f"Risk: {risk}" for risk in request.known_risks)])
@@ -186,7 +206,9 @@ def record_goal_oracle(call: Call, request: Decide) -> Decided:
     assert goal.proposal
     assert goal.binding
     if request.expected_proposal_hash != goal.proposal.proposal_hash:
-        raise invalid("expected_proposal_hash", "That is not the current proposal.", "Call get_review_packet again.")
+        raise invalid(
+            "expected_proposal_hash", "That is not the current proposal.", "Call get_review_packet again."
+        )
     evidence = request.evidence_refs or []
     verifying.require_evidence(call, goal.binding.root, goal, evidence)
 
@@ -208,7 +230,11 @@ def record_goal_oracle(call: Call, request: Decide) -> Decided:
     status: goals.GoalStatus = "ready_for_oracle" if decision.passed else "oracle_failed"
     store_goal(call, goals.revise(goal, call.tx.now, status, **changes))
     call.tx.about = f"goal {request.verdict}" + (", no ship" if request.no_ship else "")
-    call.tell(goal.owner or goal.binding.proposer, f"review of the goal: {request.verdict}", request.evidence_summary)
+    call.tell(
+        goal.owner or goal.binding.proposer,
+        f"review of the goal: {request.verdict}",
+        request.evidence_summary,
+    )
     hashes = decision.oracle_decision_hash, decision.goal_revision, decision.proposal_hash
     return Decided(goal.id, decision.verdict, decision.no_ship, *hashes)
 
@@ -240,8 +266,16 @@ def update_goal(call: Call, request: Finish) -> GoalChanged:
     goal = own_goal(call, request)
     goals.check_not_frozen(goal)
     for parameter, given, actual in (
-        ("expected_proposal_hash", request.expected_proposal_hash, goal.proposal and goal.proposal.proposal_hash),
-        ("expected_oracle_decision_hash", request.expected_oracle_decision_hash, goal.decision and goal.decision.oracle_decision_hash),
+        (
+            "expected_proposal_hash",
+            request.expected_proposal_hash,
+            goal.proposal and goal.proposal.proposal_hash,
+        ),
+        (
+            "expected_oracle_decision_hash",
+            request.expected_oracle_decision_hash,
+            goal.decision and goal.decision.oracle_decision_hash,
+        ),
     ):
         if actual and given != actual:
             raise invalid(parameter, f"{parameter} is not the current one.", "Copy it from get_goal.")
@@ -250,11 +284,13 @@ def update_goal(call: Call, request: Finish) -> GoalChanged:
     assert goal.binding
     if lacks_checks(call, goal):
         step = "Ask the user to run `goalroom review`, or `goalroom waive --no-checks`."
-        raise Refusal("no_checks", "No check stands behind this goal, so an agent's review is not enough.", step, LATER)
-    if commands := verifying.unwaived(call, goal, "", goal.binding.checks):
-        # The latest run decides, and one may have failed since the proposal.
-        if any(check.exit_code != 0 for check in verifying.recorded(call, goal.binding.content, commands)):
-            verifying.require_passing(call, goal.binding.root, commands)
+        raise Refusal(
+            "no_checks", "No check stands behind this goal, so an agent's review is not enough.", step, LATER
+        )
+    commands = verifying.unwaived(call, goal, "", goal.binding.checks)
+    # The latest run decides, and one may have failed since the proposal.
+    if any(check.exit_code != 0 for check in verifying.recorded(call, goal.binding.content, commands)):
+        verifying.require_passing(call, goal.binding.root, commands)
     done = store_goal(call, goals.revise(goal, call.tx.now, "complete"))
     return GoalChanged(goal.id, done.status, done.revision)
 
@@ -263,4 +299,6 @@ def lacks_checks(call: Call, goal: Goal) -> bool:
     """Whether the goal has no check, and the user has neither reviewed it nor agreed to that."""
     if (goal.binding and goal.binding.checks) or (goal.reviewer and goal.reviewer.independence == "user"):
         return False
-    return not call.tx.first(WAIVERS, "goal_id = ? AND todo_path = '' AND requirement IN ('check', 'checks')", goal.id)
+    return not call.tx.first(
+        WAIVERS, "goal_id = ? AND todo_path = '' AND requirement IN ('check', 'checks')", goal.id
+    )

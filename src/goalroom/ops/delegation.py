@@ -8,7 +8,6 @@ from msgspec import Meta, field
 from goalroom.core import claims, goals, transitions
 from goalroom.core.checks import Waiver, check_approved
 from goalroom.core.claims import Attempt, Claim
-from goalroom.core.goals import Goal
 from goalroom.core.plan_text import tidy
 from goalroom.core.records import replace
 from goalroom.core.refusal import LATER, NEVER, Refusal, invalid
@@ -45,7 +44,9 @@ def launch(plan: Plan, todo: Todo, attempt: Attempt) -> Todo:
     tx.put(ATTEMPTS, attempt)
     tx.about = f"TODO {todo.path} delegated" + (f" to {attempt.seat}" if attempt.seat else "")
     terms: dict[str, Any] = {"validation_policy": attempt.policy, "auto_accept": attempt.auto_accept}
-    delegated = replace(todo, status="delegated", assignee=attempt.seat, attempt_id=attempt.id, sealed=True, **terms)
+    delegated = replace(
+        todo, status="delegated", assignee=attempt.seat, attempt_id=attempt.id, sealed=True, **terms
+    )
     return plan.save(plan.tx.need(TODOS, todo.id), delegated)
 
 
@@ -100,7 +101,9 @@ def link_goal_todo_delegation(call: Call, request: Link) -> Linked:
     )
     if todo.sealed and transitions.weakened(todo, replace(todo, validation_policy=attempt.policy)):
         if not caller.is_user:
-            raise transitions.only_user_may(todo, "weaken its validation_policy", f"goalroom todo edit {todo.path}")
+            raise transitions.only_user_may(
+                todo, "weaken its validation_policy", f"goalroom todo edit {todo.path}"
+            )
         call.tx.put(WAIVERS, Waiver(plan.goal.id, todo.path, "validation_policy"))
     attempt = replace(attempt, id=request.attempt_id or attempt.id)
     todo = launch(plan, todo, attempt)
@@ -158,7 +161,10 @@ def start_goal_todo(call: Call, request: Start) -> Started:
     if todo is None:
         return Started(status="none_ready", next="Nothing is ready for you. Wait for a message, or stop.")
     started = Started(todo.id, todo.path, todo.title, todo.status, paths=todo.paths)
-    started.acceptance_criteria, started.validation_commands = todo.acceptance_criteria, todo.validation_commands
+    started.acceptance_criteria, started.validation_commands = (
+        todo.acceptance_criteria,
+        todo.validation_commands,
+    )
     if todo.status == "delegated":
         started.attempt_id, started.validation_policy = todo.attempt_id, todo.validation_policy
     return started
@@ -189,7 +195,9 @@ def _take_own(plan: Plan, named: Todo | None) -> Todo | None:
 def _take_for_parent(plan: Plan, named: Todo | None) -> Todo | None:
     caller = plan.call.caller
     parent = plan.tx.get(SEATS, caller.parent)
-    if parent is None or not goals.may_plan(Caller(parent.name, parent.role, parent.parent, parent.named), plan.goal):
+    if parent is None or not goals.may_plan(
+        Caller(parent.name, parent.role, parent.parent, parent.named), plan.goal
+    ):
         raise goals.not_yours(caller, plan.goal)
     todo = named or first_in(plan.tx, plan.goal.id, "subagent", leaves_only=True)
     if todo is None:
@@ -213,9 +221,14 @@ def _check_free(todo: Todo, caller: Caller) -> None:
 def need_attempt(call: Call, attempt_id: str, request: OnGoal) -> tuple[Plan, Todo, Attempt]:
     """An attempt names its goal, so a request need not."""
     attempt = call.tx.get(ATTEMPTS, attempt_id)
-    goal: Goal | None = attempt and call.tx.need(GOALS, attempt.goal_id)
+    goal = call.tx.need(GOALS, attempt.goal_id) if attempt else None
     is_named = request.goal_id is not None or request.scope is not None
-    if not attempt or not goal or goal.cleared or (is_named and targets.need_goal(call, request).id != goal.id):
+    if (
+        not attempt
+        or not goal
+        or goal.cleared
+        or (is_named and targets.need_goal(call, request).id != goal.id)
+    ):
         step = "A worker gets its attempt from start_goal_todo, a reviewer from get_review_packet."
         raise Refusal("attempt_not_found", "No such attempt.", step, LATER)
     targets.check_cas(call, request.cas, goal)
@@ -242,7 +255,9 @@ class Returned(Result):
     node: Node
 
     def line(self) -> str:
-        return f"claim {self.claim_hash} on TODO {self.node.todo_path} awaits review ({self.validation_policy})"
+        return (
+            f"claim {self.claim_hash} on TODO {self.node.todo_path} awaits review ({self.validation_policy})"
+        )
 
 
 @mutation(Return, DOERS)
@@ -252,14 +267,22 @@ def return_goal_todo_claim(call: Call, request: Return) -> Returned:
     caller, root = call.caller, call.place.root
     if caller.name != attempt.seat and (attempt.seat or caller.parent != attempt.parent):
         whose = attempt.seat or f"a child of {attempt.parent}"
-        raise Refusal("forbidden", f"This attempt is for {whose}.", "Call start_goal_todo for your own.", NEVER)
+        raise Refusal(
+            "forbidden", f"This attempt is for {whose}.", "Call start_goal_todo for your own.", NEVER
+        )
     claims.check_unsettled(attempt)
     hashed = claims.claim_hash(request.claim_text, request.claim_hash)
     commands, evidence = tidy(request.validation_commands), tidy(request.evidence_refs)
     check_approved(commands, call.settings.approved_checks)
     verifying.require_evidence(call, root, plan.goal, evidence)
     declared = [normalise(call.place, path) for path in tidy(request.paths)]
-    paths = tidy([*todo.paths, *declared, *verifying.edited_by(call, plan.goal, caller.name, caller.agent, attempt.seq)])
+    paths = tidy(
+        [
+            *todo.paths,
+            *declared,
+            *verifying.edited_by(call, plan.goal, caller.name, caller.agent, attempt.seq),
+        ]
+    )
     content = verifying.content_of(call, root)
     claim = Claim(hashed, call.tx.now, root, content, paths, evidence, commands, bool(request.no_ship))
     if earlier := attempt.claim:  # Returning again must not shed a check that failed.
@@ -269,7 +292,10 @@ def return_goal_todo_claim(call: Call, request: Return) -> Returned:
     call.tx.put(ATTEMPTS, replace(attempt, validation=None))
     todo = plan.save(todo, replace(plan.credit(todo), status="claim_returned", assignee=caller.name))
     call.tx.about = f"TODO {todo.path} claimed"
-    readers = [attempt.parent, *(oracles_of(call, attempt.parent) if attempt.policy == "oracle_required" else ())]
+    readers = [
+        attempt.parent,
+        *(oracles_of(call, attempt.parent) if attempt.policy == "oracle_required" else ()),
+    ]
     for reader in readers:
         call.tell(reader, f"claim on TODO {todo.path}", request.claim_text or f"Claim {hashed}.")
     return Returned(attempt.id, hashed, attempt.policy, Node(todo.id, todo.path, todo.status))

@@ -149,16 +149,16 @@ class GoalView(Result):
     def line(self) -> str:
         if self.summary is None:
             return "No such goal." if self.status == "not_found" else "No goal is open."
-        lines = [
-            f"goal {self.goal_id} {self.status} (revision {self.revision})",
-            f"objective: {shorten(self.objective or '', 200)}",
-            f"todos: {self.summary.done}/{self.summary.total} done, {self.summary.open} open",
-            self.proposal_hash and f"proposal: {self.proposal_hash}",
-            self.oracle_decision_hash and f"oracle: {self.oracle_decision_hash}",
-            f"next: {self.next_action}",
-            self.next_todo and f"next todo: {self.next_todo.todo_path} {shorten(self.next_todo.title)}",
-        ]
-        return "\n".join(filter(None, lines))
+        lines = {
+            "objective": shorten(self.objective or "", 200),
+            "todos": f"{self.summary.done}/{self.summary.total} done, {self.summary.open} open",
+            "proposal": self.proposal_hash,
+            "oracle": self.oracle_decision_hash,
+            "next": self.next_action,
+            "next todo": self.next_todo and f"{self.next_todo.todo_path} {shorten(self.next_todo.title)}",
+        }
+        heading = f"goal {self.goal_id} {self.status} (revision {self.revision})"
+        return "\n".join([heading, *(f"{label}: {value}" for label, value in lines.items() if value)])
 
 
 @query(OfGoal, ANYONE)
@@ -218,9 +218,19 @@ class GetGoals(Request, frozen=True):
 def get_goals(call: Call, request: GetGoals) -> GoalList:
     """Goals in every scope, newest first."""
     tx = call.tx
-    found = tx.find(GOALS, "seq < ? AND standing <> 'cleared'", request.cursor or tx.seq, order="seq DESC", limit=30)
+    found = tx.find(
+        GOALS, "seq < ? AND standing <> 'cleared'", request.cursor or tx.seq, order="seq DESC", limit=30
+    )
     rows = [
-        GoalRow(g.id, g.scope, g.status, g.revision, targets.tree_of(call, g).total, shorten(g.objective, 200), g.scope_label)
+        GoalRow(
+            g.id,
+            g.scope,
+            g.status,
+            g.revision,
+            targets.tree_of(call, g).total,
+            shorten(g.objective, 200),
+            g.scope_label,
+        )
         for g in found
     ]
     shown = min(page_of(rows), 29)
@@ -278,7 +288,9 @@ def clear_goal(call: Call, request: ClearGoal) -> GoalChanged:
     latest = targets.latest_goal(call, request)
     goal = own_goal(call, replace(request, goal_id=latest.id) if latest else request)
     # Starting again under a new goal would shed every check and review that this one has gathered.
-    if not call.caller.is_user and (goal.proposal or any(t.sealed for t in call.tx.find(TODOS, "goal_id = ?", goal.id))):
+    if not call.caller.is_user and (
+        goal.proposal or any(t.sealed for t in call.tx.find(TODOS, "goal_id = ?", goal.id))
+    ):
         message = "This goal has work that was delegated, checked or proposed, so only the user may clear it."
         raise Refusal("user_only", message, "Ask the user to run `goalroom goal clear`.", NEVER)
     cleared = replace(goal, cleared=True, revision=goal.revision + 1, updated_at=call.tx.now)

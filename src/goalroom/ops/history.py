@@ -36,7 +36,9 @@ class GetLog(Request, frozen=True):
 def get_log(call: Call, request: GetLog) -> Log:
     """Who did what, newest first."""
     where, seat = (" AND seat = ?", [request.seat]) if request.seat else ("", [])
-    found = call.tx.events(f"seq < ?{where}", request.cursor or call.tx.seq, *seat, order="seq DESC", limit=31)
+    found = call.tx.events(
+        f"seq < ?{where}", request.cursor or call.tx.seq, *seat, order="seq DESC", limit=31
+    )
     rows = [Entry(event.seq, event.at, event.seat, event.kind, event.goal_id, event.about) for event in found]
     shown = rows[: min(page_of(rows), 30)]
     return Log(shown, shown[-1].seq if len(shown) < len(rows) else None)
@@ -55,7 +57,9 @@ class Stats(Result):
 def get_stats(call: Call, request: Request) -> Stats:
     """Totals for the whole project."""
     tx = call.tx
-    goals = {status: count for status in get_args(GoalStatus) if (count := tx.count(GOALS, "standing = ?", status))}
+    goals = {
+        status: count for status in get_args(GoalStatus) if (count := tx.count(GOALS, "standing = ?", status))
+    }
     trees = tx.find(TREES, "goal_id IN (SELECT id FROM goals WHERE standing <> 'cleared')")
     closed, total = sum(tree.count(*CLOSED) for tree in trees), sum(tree.total for tree in trees)
     return Stats(goals, closed, total, tx.count(SEATS), tx.head[0], tx.count(RECEIPTS))

@@ -45,13 +45,13 @@ class Packet(Result, kw_only=True):
     validation_policy: Policy | None = None
     validation: str | None = None
     output_hash: str | None = None
-    waivers: list[str] = []  # noqa: RUF012 (msgspec copies an empty default)
-    skipped: list[str] = []  # noqa: RUF012
-    changed_tests: list[str] = []  # noqa: RUF012
-    left_by_checks: list[str] = []  # noqa: RUF012
-    evidence: list[str] = []  # noqa: RUF012
-    changed_files: list[str] = []  # noqa: RUF012
-    criteria: list[str] = []  # noqa: RUF012
+    waivers: list[str] = []
+    skipped: list[str] = []
+    changed_tests: list[str] = []
+    left_by_checks: list[str] = []
+    evidence: list[str] = []
+    changed_files: list[str] = []
+    criteria: list[str] = []
     cursor: int | None = None
 
 
@@ -93,15 +93,21 @@ def _of_claim(call: Call, goal: Goal, todo: Todo, attempt: Attempt) -> tuple[Pac
     assert attempt.claim
     claim = attempt.claim
     now = verifying.content_of(call, claim.root)
-    needs_oracle = attempt.policy == "oracle_required" and not (attempt.validation and attempt.validation.allows_accept)
+    needs_oracle = attempt.policy == "oracle_required" and not (
+        attempt.validation and attempt.validation.allows_accept
+    )
     packet = Packet(
         goal_id=goal.id,
         objective=shorten(goal.objective, 300),
         root=claim.root,
         content=claim.content,
         base=goal.base,
-        stale="content_changed" if verifying.changed_since(call, claim.root, claim.content, claim.paths) else None,
-        next="validate_goal_todo_claim" if needs_oracle else "accept_goal_todo_claim or reject_goal_todo_claim",
+        stale="content_changed"
+        if verifying.changed_since(call, claim.root, claim.content, claim.paths)
+        else None,
+        next="validate_goal_todo_claim"
+        if needs_oracle
+        else "accept_goal_todo_claim or reject_goal_todo_claim",
         checks=verifying.recorded(call, now, settling.claim_checks(call, goal, todo, claim)),
         todo=TodoRef(todo.id, todo.path),
         title=todo.title,
@@ -157,7 +163,11 @@ def _not_done(todo: Todo) -> str:
 
 def _waivers(call: Call, goal: Goal, todo_path: str | None) -> list[Row]:
     waivers = call.tx.find(WAIVERS, "goal_id = ?", goal.id, order="todo_path, requirement, command")
-    return [("waivers", str(waiver)) for waiver in waivers if todo_path is None or waiver.todo_path in ("", todo_path)]
+    return [
+        ("waivers", str(waiver))
+        for waiver in waivers
+        if todo_path is None or waiver.todo_path in ("", todo_path)
+    ]
 
 
 def _files(call: Call, goal: Goal, root: str, content: str, paths: tuple[str, ...]) -> list[Row]:

@@ -31,7 +31,9 @@ class Policy(Result):
 
     @classmethod
     def of(cls, settings: Settings) -> "Policy":
-        values = {name: value for name, value in msgspec.structs.asdict(settings).items() if name not in _MANAGED}
+        values = {
+            name: value for name, value in msgspec.structs.asdict(settings).items() if name not in _MANAGED
+        }
         return cls(values, settings.approved_checks, settings.required_checks)
 
 
@@ -57,7 +59,9 @@ def configure(call: Call, request: Configure) -> Policy:
     if managed := next((name for name in request.settings if name in _MANAGED), None):
         raise invalid(managed, f"{managed} is not a setting.", "Use `goalroom check` for commands.")
     settings = parse(Settings, msgspec.to_builtins(call.settings) | request.settings)
-    return _store(call, settings, ", ".join(f"{name} = {getattr(settings, name, None)}" for name in request.settings))
+    return _store(
+        call, settings, ", ".join(f"{name} = {getattr(settings, name, None)}" for name in request.settings)
+    )
 
 
 class AllowCheck(Request, frozen=True):
@@ -110,7 +114,9 @@ def waive(call: Call, request: Waive) -> Waived:
     elif todo:
         raise invalid("command", "For a TODO, name the check to waive.")
     command, reason = trim(request.command or ""), reasons.require(request.reason)
-    waiver = Waiver(goal.id, todo.path if todo else "", "check" if command else "checks", command, reason.hash)
+    waiver = Waiver(
+        goal.id, todo.path if todo else "", "check" if command else "checks", command, reason.hash
+    )
     call.tx.put(WAIVERS, waiver)
     call.tx.about = shorten(str(waiver))
     return Waived(goal.id, str(waiver))

@@ -43,7 +43,9 @@ class Resolve(OnTodo, frozen=True):
     expected_claim_hash: Name | None = None
     expected_attempt_id: Name | None = None
     expected_validation_policy: Policy | None = None
-    expected_auto_resolution: Annotated[Literal["complete", "accept_claim"], Meta(extra={"unlisted": True})] | None = None
+    expected_auto_resolution: (
+        Annotated[Literal["complete", "accept_claim"], Meta(extra={"unlisted": True})] | None
+    ) = None
     needs_user: Annotated[bool, Meta(extra={"unlisted": True})] = False
 
     def fingerprint(self, call: Call) -> tuple[str, dict[str, Any]]:
@@ -57,7 +59,9 @@ class Shortcut(OnTodo, kw_only=True, frozen=True):
     action: ClassVar[Action]
 
     def spelt_out(self) -> Resolve:
-        given = {name: getattr(self, name) for name in self.__struct_fields__ if name in Resolve.__struct_fields__}
+        given = {
+            name: getattr(self, name) for name in self.__struct_fields__ if name in Resolve.__struct_fields__
+        }
         return Resolve(action="skip" if getattr(self, "skipped", False) else self.action, **given)
 
     def fingerprint(self, call: Call) -> tuple[str, dict[str, Any]]:
@@ -88,8 +92,15 @@ def resolve(call: Call, request: Resolve) -> Resolved:
     move = transitions.move(old, action, has_claim=has_claim)
     if move.needs_claim:
         if attempt is None or not has_claim:
-            raise Refusal("claim_required", f"TODO {old.path} has no claim.", transitions.WAY_ON["needs_review"], LATER)
-        claims.check_echo(attempt, request.expected_claim_hash, request.expected_attempt_id, request.expected_validation_policy)
+            raise Refusal(
+                "claim_required", f"TODO {old.path} has no claim.", transitions.WAY_ON["needs_review"], LATER
+            )
+        claims.check_echo(
+            attempt,
+            request.expected_claim_hash,
+            request.expected_attempt_id,
+            request.expected_validation_policy,
+        )
     reason = reasons.require(request.reason, request.reason_code) if move.needs_reason else None
     transitions.check_side_doors(old, action, call.caller)
 
@@ -101,17 +112,25 @@ def resolve(call: Call, request: Resolve) -> Resolved:
     else:
         new = plan.save(old, _move(plan, old, attempt, move.to, reason, request))
     call.tx.about = f"TODO {new.path} {new.status}" + (f" ({new.reason.code})" if new.reason else "")
-    resolved = Resolved(new.id, new.path, new.status, action, _effects(action, old, attempt), plan.tree.revision)
+    resolved = Resolved(
+        new.id, new.path, new.status, action, _effects(action, old, attempt), plan.tree.revision
+    )
     if attempt and attempt.claim and move.needs_claim:
         outcome = "accepted" if action == "accept_claim" else "rejected"
-        resolved.settlement = {"settlement": outcome, "attemptId": attempt.id, "claimHash": attempt.claim.hash}
+        resolved.settlement = {
+            "settlement": outcome,
+            "attemptId": attempt.id,
+            "claimHash": attempt.claim.hash,
+        }
         if attempt.validation:
             resolved.failures = attempt.validation.strict_failures
             resolved.auto_accept = not resolved.failures
     return resolved
 
 
-def _move(plan: Plan, old: Todo, attempt: Attempt | None, to: TodoStatus, reason: Reason | None, request: Resolve) -> Todo:
+def _move(
+    plan: Plan, old: Todo, attempt: Attempt | None, to: TodoStatus, reason: Reason | None, request: Resolve
+) -> Todo:
     call = plan.call
     new = replace(old, status=to, reason=None if to == "ready" else reason, assignee=None, unverified=False)
     if call.caller.is_user and to != "blocked":
@@ -127,9 +146,9 @@ def _move(plan: Plan, old: Todo, attempt: Attempt | None, to: TodoStatus, reason
     if attempt and attempt.status in claims.RETURNABLE:
         settling.withdraw(call, attempt)
         call.tell(attempt.seat, f"TODO {old.path} taken back", request.reason)
-    if to == "blocked" and request.needs_user:
+    if to == "blocked" and reason and request.needs_user:
         call.tell(USER, f"question on TODO {old.path}", request.reason)
-        return replace(new, status="needs_user", asks_user=True, reason=Reason("question", reason and reason.hash))
+        return replace(new, status="needs_user", asks_user=True, reason=Reason("question", reason.hash))
     return new
 
 

@@ -112,7 +112,9 @@ def validate_goal_todo_claim(call: Call, request: Validate) -> Validated:
     for reader in [attempt.parent] if validation.allows_accept else [attempt.parent, attempt.seat]:
         call.tell(reader, f"review of TODO {todo.path}", findings)
     rule = ClaimRule(not failures, "needs_review" if failures else "accept", failures)
-    return Validated(attempt.id, request.claim_hash, validation, rule, not failures, failures, todo.status, not_settled)
+    return Validated(
+        attempt.id, request.claim_hash, validation, rule, not failures, failures, todo.status, not_settled
+    )
 
 
 def _check_reviewable(call: Call, goal: Goal, todo: Todo, attempt: Attempt, request: Validate) -> None:
@@ -130,7 +132,9 @@ def _check_reviewable(call: Call, goal: Goal, todo: Todo, attempt: Attempt, requ
         ("expected_content", request.expected_content or attempt.claim.content, attempt.claim.content),
     ):
         if given != actual:
-            raise invalid(parameter, f"{parameter} is not the current claim's.", "Call get_review_packet again.")
+            raise invalid(
+                parameter, f"{parameter} is not the current claim's.", "Call get_review_packet again."
+            )
     if not is_hash(request.output_hash):
         step = "Pass the SHA-256 of your review, or the outputHash of get_review_packet."
         raise Refusal("validation_output_hash_invalid", "output_hash is 64 lowercase hex digits.", step)
@@ -140,7 +144,9 @@ def check_independent(call: Call, goal: Goal, todo: Todo, attempt: Attempt) -> N
     caller, paths = call.caller, attempt.claim.paths if attempt.claim else ()
     if caller.is_user:
         return
-    edited = [p for p in verifying.edited_by(call, goal, caller.name, caller.agent) if not paths or within(paths, p)]
+    edited = [
+        p for p in verifying.edited_by(call, goal, caller.name, caller.agent) if not paths or within(paths, p)
+    ]
     if edited or not set(caller.parties).isdisjoint(todo.authors):
         how = f"edited {listed(edited)} in this claim" if edited else f"worked on TODO {todo.path}"
         raise authorship.self_review(caller, how, "validate_goal_todo_claim", f"goalroom review {todo.path}")

@@ -93,7 +93,9 @@ def add_items(plan: Plan, items: list[Item]) -> Added:
         if item.depends_on:
             plan.depend(plan.tx.need(TODOS, todo.id), item.depends_on)
     first = added[0]
-    plan.tx.about = f"TODO {first.path} {shorten(first.title, 60)}" + (f" and {len(added) - 1} more" * (len(added) > 1))
+    plan.tx.about = f"TODO {first.path} {shorten(first.title, 60)}" + (
+        f" and {len(added) - 1} more" * (len(added) > 1)
+    )
     return Added([Titled(t.id, t.path, t.title) for t in added], plan.tree.revision, Summary.of(plan.tree))
 
 
@@ -114,7 +116,7 @@ def add_goal_todo(call: Call, request: AddTodo) -> Added:
 
 
 class AddTodos(OnGoal, frozen=True):
-    todos: list[Item]
+    todos: list[Annotated[Item, Meta(extra={"terse": True})]]
 
     def fingerprint(self, call: Call) -> tuple[str, dict[str, Any]]:
         return call.name, payload(call, self, rename={"todos": "items"})
@@ -173,14 +175,18 @@ def update_goal_todo(call: Call, request: UpdateTodo) -> Updated:
     plan = Plan.open(call, request)
     old = targets.need_todo(call, plan.goal, request)
     if request.status is not None:
-        raise Refusal("status_change_forbidden", "This call cannot change a status.", "Use resolve_goal_todo.")
+        raise Refusal(
+            "status_change_forbidden", "This call cannot change a status.", "Use resolve_goal_todo."
+        )
     new = _with_terms(call, old, request)
     if request.title is not None:
         new = replace(new, title=todos.clean_title(request.title))
     if old.sealed:
         _record_weakening(plan, old, new)
     if not old.is_open:
-        verifying.require_evidence(call, call.place.root, plan.goal, set(new.evidence_refs) - set(old.evidence_refs))
+        verifying.require_evidence(
+            call, call.place.root, plan.goal, set(new.evidence_refs) - set(old.evidence_refs)
+        )
     if new != old:
         new = plan.save(old, new)
     if request.depends_on is not None:
@@ -216,7 +222,15 @@ class TodoRow(TodoRef):
 
     @classmethod
     def brief(cls, todo: Todo) -> "TodoRow":
-        row = cls(todo.id, todo.path, shorten(todo.title, 200), todo.status, todo.owner, todo.priority, todo.required)
+        row = cls(
+            todo.id,
+            todo.path,
+            shorten(todo.title, 200),
+            todo.status,
+            todo.owner,
+            todo.priority,
+            todo.required,
+        )
         row.assignee, row.reason = todo.holder, todo.reason.code if todo.reason else None
         row.waiting = todo.is_open and todo.waiting > 0
         row.asks_user, row.unverified = todo.asks_user, todo.unverified
@@ -268,7 +282,15 @@ def get_goal_todos(call: Call, request: GetTodos) -> TodoList:
         raise invalid("cursor", "The cursor is not one that a page gave.", "Leave it out to start again.")
     after = todos.position_of(request.cursor) if request.cursor else ""
     where, status = (" AND status = ?", [request.status]) if request.status else ("", [])
-    found = call.tx.find(TODOS, f"goal_id = ? AND position > ?{where}", goal.id, after, *status, order="position", limit=_ROWS_READ)
+    found = call.tx.find(
+        TODOS,
+        f"goal_id = ? AND position > ?{where}",
+        goal.id,
+        after,
+        *status,
+        order="position",
+        limit=_ROWS_READ,
+    )
     rows = [TodoRow.brief(todo) for todo in found]
     listing.todos = rows[: min(page_of(rows), _ROWS_READ - 1)]
     listing.cursor = listing.todos[-1].todo_path if len(listing.todos) < len(rows) else None

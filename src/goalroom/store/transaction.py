@@ -55,7 +55,9 @@ class Transaction:
         return found[0] if found else None
 
     def count(self, table: Table[Any], where: str = "TRUE", *parameters: Any) -> int:
-        return int(self.connection.execute(f"SELECT count(*) FROM {table.name} WHERE {where}", parameters)[0][0])
+        return int(
+            self.connection.execute(f"SELECT count(*) FROM {table.name} WHERE {where}", parameters)[0][0]
+        )
 
     def events(self, where: str = "TRUE", *parameters: Any, order: str = "seq", limit: int) -> list[Event]:
         sql = f"SELECT data FROM events WHERE {where} ORDER BY {order} LIMIT {limit:d}"

@@ -64,9 +64,13 @@ def _mend(value: Any, expected: Any) -> Any:
 
 
 def _explain(error: str, expected: Any) -> Refusal:
-    problem, _, where = error.removesuffix("`").rpartition(" - at `$") if " - at `$" in error else (error, "", "")
+    problem, _, where = (
+        error.removesuffix("`").rpartition(" - at `$") if " - at `$" in error else (error, "", "")
+    )
     for step in re.findall(r"\[\d+\]|\w+", where):
-        expected = getattr(bare(expected), "item_type", None) if step[0] == "[" else _members(expected).get(step)
+        expected = (
+            getattr(bare(expected), "item_type", None) if step[0] == "[" else _members(expected).get(step)
+        )
     if named := re.fullmatch(r"Object (contains unknown|missing required) field `(.*)`", problem, re.DOTALL):
         name = named[2][:64]
         parameter = f"{where}.{name}".removeprefix(".")

@@ -52,7 +52,9 @@ def nearest(state: str) -> list[Above]:
 
     for ancestor in psutil.Process().parents():
         prefix = f"{ancestor.pid}."
-        if found := [above for path in live if os.path.basename(path).startswith(prefix) for above in _read(path)]:
+        if found := [
+            above for path in live if os.path.basename(path).startswith(prefix) for above in _read(path)
+        ]:
             return found
     return []
 

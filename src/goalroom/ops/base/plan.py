@@ -118,7 +118,9 @@ class Plan:
         return [targets.todo_by_ref(self.call, self.goal, path) for path in paths]
 
     def _dependents(self, todo: Todo) -> list[Todo]:
-        return [self.tx.need(TODOS, edge.todo_id) for edge in self.tx.find(DEPENDENCIES, "on_id = ?", todo.id)]
+        return [
+            self.tx.need(TODOS, edge.todo_id) for edge in self.tx.find(DEPENDENCIES, "on_id = ?", todo.id)
+        ]
 
 
 def credit_goal(call: Call, goal: Goal) -> None:

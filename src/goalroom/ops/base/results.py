@@ -39,7 +39,9 @@ class Result(Part, kw_only=True):
     def text(self) -> str:
         text = ("replayed: " if self.status == "replayed" else "") + self.line()
         if self.undelivered:
-            text += f"\nNot there to read your text: {', '.join(self.undelivered)}. Cite a file, or add a TODO."
+            text += (
+                f"\nNot there to read your text: {', '.join(self.undelivered)}. Cite a file, or add a TODO."
+            )
         return text
 
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import msgspec
 
@@ -24,7 +24,9 @@ if TYPE_CHECKING:
 class Pending:
     """A call that has not run yet."""
 
-    def __init__(self, session: "Session", operation: Operation[..., Any], arguments: Mapping[str, Any]) -> None:
+    def __init__(
+        self, session: "Session", operation: Operation[..., Any], arguments: Mapping[str, Any]
+    ) -> None:
         self.operation = operation
         self.call = Call(session, operation.name)
         try:
@@ -64,6 +66,7 @@ class Pending:
     def _mutate(self) -> Result:
         tx, guard = self.call.tx, getattr(self.request, "cas", None)
         tool, payload = self.request.fingerprint(self.call)
+        result: Result
         if guard:
             cas.check_syntax(guard)
         hashed = request_hash(tool, payload)
@@ -73,7 +76,7 @@ class Pending:
         else:
             result, status = self.operation.handler(self.call, self.request), "applied"
             if result.status:  # Nothing was there to do, and a later try may find something.
-                return result
+                return cast(Result, result)
             # The time leads, so that new receipts land side by side in the index.
             mutation_id = guard.mutation_id if guard else f"auto_{tx.now:012x}{os.urandom(6).hex()}"
             tx.put(RECEIPTS, cas.Receipt(mutation_id, tool, hashed, tx.seq, result.as_object()))
@@ -85,7 +88,9 @@ class Pending:
             result: Result = msgspec.convert(receipt.result, self.operation.result)
         except msgspec.ValidationError:
             message = f"{receipt.mutation_id} was applied elsewhere, and its result is not on record."
-            raise Refusal("cas_conflict", message, "Nothing was applied again: read the state.", NEVER) from None
+            raise Refusal(
+                "cas_conflict", message, "Nothing was applied again: read the state.", NEVER
+            ) from None
         return result
 
     def _conclude(self, result: Result) -> Result:

@@ -23,7 +23,9 @@ def check_fresh(call: Call, attempt: Attempt, now: str | None = None) -> None:
     assert attempt.claim
     claim = attempt.claim
     if changed := verifying.changed_since(call, claim.root, claim.content, claim.paths, now):
-        step = f"Have {attempt.seat} return the claim again, naming its paths if peers edit here; or reject it."
+        step = (
+            f"Have {attempt.seat} return the claim again, naming its paths if peers edit here; or reject it."
+        )
         raise verifying.content_changed("claim_stale", "claim", changed, step)
 
 
@@ -32,9 +34,13 @@ def _check_may_settle(plan: Plan, attempt: Attempt) -> None:
     if caller.is_user:
         return
     if caller.name == attempt.seat or (caller.agent and caller.agent == attempt.agent):
-        raise authorship.self_review(caller, "returned this claim", "validate_goal_todo_claim", "goalroom review")
+        raise authorship.self_review(
+            caller, "returned this claim", "validate_goal_todo_claim", "goalroom review"
+        )
     if caller.name not in (attempt.parent, plan.goal.owner):
-        raise Refusal("forbidden", f"{attempt.parent} launched this attempt.", "Leave it to that seat.", NEVER)
+        raise Refusal(
+            "forbidden", f"{attempt.parent} launched this attempt.", "Leave it to that seat.", NEVER
+        )
 
 
 def accept(plan: Plan, todo: Todo, attempt: Attempt, *, automatically: bool = False) -> Todo:
@@ -66,7 +72,9 @@ def accept(plan: Plan, todo: Todo, attempt: Attempt, *, automatically: bool = Fa
 def reject(plan: Plan, todo: Todo, attempt: Attempt, reason: Reason) -> Todo:
     call = plan.call
     _check_may_settle(plan, attempt)
-    call.tx.put(ATTEMPTS, replace(attempt, status="rejected", reason_hash=reason.hash, settled_at=call.tx.now))
+    call.tx.put(
+        ATTEMPTS, replace(attempt, status="rejected", reason_hash=reason.hash, settled_at=call.tx.now)
+    )
     new = replace(todo, status="delegated")
     if call.caller.is_user:
         new = replace(new, failed_reviews=0, asks_user=False, reason=None)

@@ -84,7 +84,9 @@ def find_goal(call: Call, request: NamesGoal) -> Goal | None:
     if request.goal_id is not None:
         goal = call.tx.get(GOALS, request.goal_id)
         if goal and request.scope is not None and resolve_scope(call, request.scope) != goal.scope:
-            raise invalid("scope", f"{goal.id} is in the scope {goal.scope}.", "Pass goal_id or scope, not both.")
+            raise invalid(
+                "scope", f"{goal.id} is in the scope {goal.scope}.", "Pass goal_id or scope, not both."
+            )
         return goal if goal and not goal.cleared else None
     if scope := resolve_scope(call, request.scope):
         return call.tx.first(GOALS, "open_scope = ?", scope)
@@ -150,7 +152,9 @@ def _by_id(call: Call, goal: Goal, todo_id: str) -> Todo:
     todos.check_id(todo_id)
     todo = call.tx.get(TODOS, todo_id)
     if todo is None:
-        raise Refusal("todo_id_not_found", f"There is no {todo_id}.", "Copy an id from get_goal_todos.", LATER)
+        raise Refusal(
+            "todo_id_not_found", f"There is no {todo_id}.", "Copy an id from get_goal_todos.", LATER
+        )
     if todo.goal_id != goal.id:
         message = f"{todo_id} belongs to {todo.goal_id}."
         raise Refusal("todo_id_cross_goal", message, "Pass that goal_id.", LATER, candidates=[todo.goal_id])

@@ -44,7 +44,9 @@ def unwaived(call: Call, goal: Goal, todo_path: str, commands: Iterable[str]) ->
 
 
 def goal_checks(call: Call, goal: Goal, extra: Iterable[str] = ()) -> tuple[str, ...]:
-    inherited = [row.command for row in call.tx.find(INHERITED_CHECKS, "goal_id = ?", goal.id, order="command")]
+    inherited = [
+        row.command for row in call.tx.find(INHERITED_CHECKS, "goal_id = ?", goal.id, order="command")
+    ]
     return unwaived(call, goal, "", [*call.settings.required_checks, *goal.checks, *extra, *inherited])
 
 
@@ -57,7 +59,9 @@ def content_of(call: Call, root: str) -> str:
     return call.outside(_snapshot, call, root, tuple(leftovers_in(call, root).items()))
 
 
-def changed_since(call: Call, root: str, content: str, paths: Sequence[str] = (), now: str | None = None) -> list[str]:
+def changed_since(
+    call: Call, root: str, content: str, paths: Sequence[str] = (), now: str | None = None
+) -> list[str]:
     """The files that differ from `content`, among `paths` if there are any."""
     now = now or content_of(call, root)
     if now == content:
@@ -72,17 +76,21 @@ def changed_since(call: Call, root: str, content: str, paths: Sequence[str] = ()
 def verify(call: Call, root: str, commands: tuple[str, ...], todo: Todo | None = None) -> Verified:
     """Run whichever commands have not passed on the worktree's content."""
     checks.check_approved(commands, call.settings.approved_checks)
-    return call.outside(_verify, call, root, commands, todo and todo.id)
+    return call.outside(_verify, call, root, commands, todo.id if todo else None)
 
 
 def require_passing(call: Call, root: str, commands: tuple[str, ...], todo: Todo | None = None) -> Verified:
     verified = verify(call, root, commands, todo)
     if failures := verified.failures:
-        message = "; ".join(f"`{shorten(check.command)}` exited with {check.exit_code}" for check in failures[:3])
+        message = "; ".join(
+            f"`{shorten(check.command)}` exited with {check.exit_code}" for check in failures[:3]
+        )
         step = "Fix what the output shows and call again. Only the user can waive a check (`goalroom waive`)."
         if todo and todo.status == "claim_returned":
             step = f"Reject the claim, or have {todo.assignee} fix what the output shows and return it again."
-        raise Refusal("check_failed", f"{message}.", step, LATER, command=failures[0].command, tail=failures[0].tail)
+        raise Refusal(
+            "check_failed", f"{message}.", step, LATER, command=failures[0].command, tail=failures[0].tail
+        )
     return verified
 
 
@@ -122,7 +130,10 @@ def _unresolved(call: Call, root: str, refs: tuple[str, ...]) -> list[str]:
 
 def recorded(call: Call, content: str, commands: Iterable[str]) -> list[CheckView]:
     runs = ((command, call.tx.get(CHECK_RUNS, content, command)) for command in commands)
-    return [CheckView(command, run.exit_code, run.duration_ms) if run else CheckView(command) for command, run in runs]
+    return [
+        CheckView(command, run.exit_code, run.duration_ms) if run else CheckView(command)
+        for command, run in runs
+    ]
 
 
 def _verify(call: Call, root: str, commands: tuple[str, ...], todo_id: str | None) -> Verified:
@@ -159,17 +170,21 @@ def _run(call: Call, root: str, commands: tuple[str, ...], todo_id: str | None) 
             env_names=settings.check_env,
             sandboxed=call.caller.sandboxed,
             progress=call.progress,
-            cancelled=call.cancel,
+            cancelled=call.cancel,  # type: ignore[arg-type]
         )
     finally:
         anchor.release()
     with call.writing() as tx:
         for run in outcome.runs:
-            record = CheckRun(outcome.content, run.command, run.exit_code, run.duration_ms, run.output_hash, tx.now)
+            record = CheckRun(
+                outcome.content, run.command, run.exit_code, run.duration_ms, run.output_hash, tx.now
+            )
             tx.put(CHECK_RUNS, record)
         if outcome.leftovers != leftovers:
             tx.put(LEFTOVERS, Leftovers(root, outcome.leftovers))
-        tx.about = some(f"`{shorten(run.command, 40)}` {'failed' if run.exit_code else 'passed'}" for run in outcome.runs)
+        tx.about = some(
+            f"`{shorten(run.command, 40)}` {'failed' if run.exit_code else 'passed'}" for run in outcome.runs
+        )
     views = [CheckView(run.command, run.exit_code, run.duration_ms, run.tail) for run in outcome.runs]
     return Verified(outcome.content, views)
 

@@ -1,0 +1,105 @@
+"""The Python API. Each method is an operation, with the parameters and result that it declares."""
+
+import os
+from collections.abc import Mapping
+from typing import Any, Self
+
+from goalroom.core.refusal import Refusal
+from goalroom.ops import (
+    checks,
+    completion,
+    delegation,
+    gate,
+    goals,
+    history,
+    packets,
+    policy,
+    resolving,
+    reviews,
+    seats,
+    todos,
+)
+from goalroom.ops.base.results import Result
+from goalroom.ops.base.session import Session
+from goalroom.workspace.place import locate
+
+__all__ = ["Goalroom", "Refusal"]
+
+
+class Goalroom:
+    """The project at `path`, as the user or with the authority of `seat`. A refused call raises Refusal.
+
+    With `hold`, this is the seat's one live holder until it is closed, as an agent's server would be.
+    """
+
+    def __init__(
+        self, path: str | os.PathLike[str] = ".", *, seat: str | None = None, hold: bool = False
+    ) -> None:
+        self.session = Session.for_process(locate(os.fspath(path)), seat)
+        if hold:
+            self.session.leased = True
+            self.session.occupy()
+
+    def call(self, name: str, arguments: Mapping[str, Any] | None = None) -> Result:
+        return self.session.call(name, arguments or {})
+
+    def close(self) -> None:
+        self.session.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    run_checks = checks.run_checks
+
+    propose_goal_completion = completion.propose_goal_completion
+    record_goal_oracle = completion.record_goal_oracle
+    update_goal = completion.update_goal
+
+    link_goal_todo_delegation = delegation.link_goal_todo_delegation
+    start_goal_todo = delegation.start_goal_todo
+    return_goal_todo_claim = delegation.return_goal_todo_claim
+
+    get_status = gate.get_status
+
+    create_goal = goals.create_goal
+    get_goal = goals.get_goal
+    get_goals = goals.get_goals
+    pause_goal = goals.pause_goal
+    resume_goal = goals.resume_goal
+    clear_goal = goals.clear_goal
+    assign_goal = goals.assign_goal
+    account_turn = goals.account_turn
+
+    get_log = history.get_log
+    get_stats = history.get_stats
+
+    get_review_packet = packets.get_review_packet
+
+    get_policy = policy.get_policy
+    configure = policy.configure
+    allow_check = policy.allow_check
+    revoke_check = policy.revoke_check
+    waive = policy.waive
+
+    resolve_goal_todo = resolving.resolve_goal_todo
+    complete_goal_todo = resolving.complete_goal_todo
+    block_goal_todo = resolving.block_goal_todo
+    accept_goal_todo_claim = resolving.accept_goal_todo_claim
+    reject_goal_todo_claim = resolving.reject_goal_todo_claim
+    hand_back_goal_todo = resolving.hand_back_goal_todo
+
+    validate_goal_todo_claim = reviews.validate_goal_todo_claim
+
+    add_seat = seats.add_seat
+    set_seat = seats.set_seat
+    get_seats = seats.get_seats
+    take_seat = seats.take_seat
+
+    add_goal_todo = todos.add_goal_todo
+    add_goal_todos = todos.add_goal_todos
+    split_goal_todo = todos.split_goal_todo
+    update_goal_todo = todos.update_goal_todo
+    get_goal_todos = todos.get_goal_todos

@@ -1,0 +1,128 @@
+"""What the commands share: options, the session, and safe printing."""
+
+import re
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, ParamSpec, TypeVar
+
+import click
+import msgspec
+
+from goalroom.core.refusal import Refusal
+from goalroom.ops.base.declare import Operation, R
+from goalroom.ops.base.results import Result
+from goalroom.ops.base.session import Session
+from goalroom.workspace.place import locate
+
+P = ParamSpec("P")
+F = TypeVar("F", bound=Callable[..., Any])
+
+# Controls, and the marks that reorder text, could forge or hide part of a view.
+_UNSAFE = "[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
+
+
+def plain(text: object) -> str:
+    """Someone else's text, made safe to print on one line."""
+    text = str(text)
+    return text if text.isprintable() else re.sub(_UNSAFE, lambda found: ascii(found[0])[1:-1], text)
+
+
+def plain_lines(text: str) -> str:
+    return "\n".join(map(plain, text.replace("\r\n", "\n").split("\n")))
+
+
+def _remember(name: str, *flags: str, **settings: Any) -> Callable[[F], F]:
+    """An option that is kept on the context, so that no command has to pass it along."""
+
+    def keep(context: click.Context, option: click.Parameter, value: object) -> None:
+        if value not in (None, False):
+            context.meta[name] = value
+
+    return click.option(*flags, expose_value=False, callback=keep, **settings)
+
+
+def as_option(command: F) -> F:
+    return _remember("seat", "--as", metavar="SEAT", help="Act with this seat's authority only.")(command)
+
+
+def json_option(command: F) -> F:
+    return _remember("json", "--json", is_flag=True, help="Print the result as JSON.")(command)
+
+
+def goal_options(command: F) -> F:
+    """--goal and --scope, which `run` passes on, with --as and --json."""
+    command = _remember("goal_id", "--goal", metavar="ID", help="A goal other than the open one.")(command)
+    command = _remember("scope", "--scope", metavar="SCOPE", help="local, agent:ID or room:ID.")(command)
+    return as_option(json_option(command))
+
+
+def session() -> Session:
+    """This process's session, closed when the command ends."""
+    context = click.get_current_context()
+    if "session" not in context.meta:
+        context.meta["session"] = opened = Session.for_process(locate(), context.meta.get("seat"))
+        context.find_root().call_on_close(opened.close)
+    found: Session = context.meta["session"]
+    return found
+
+
+def run(operation: Operation[P, R], *args: P.args, **arguments: P.kwargs) -> R:
+    meta = click.get_current_context().meta
+    target = {
+        name: meta[name]
+        for name in ("goal_id", "scope")
+        if name in meta and name in operation.request.__struct_fields__
+    }
+    given = {name: value for name, value in arguments.items() if value is not None}
+    with progress_line():
+        result = session().call(operation.name, target | given)
+    assert isinstance(result, operation.result)
+    return result
+
+
+@contextmanager
+def progress_line() -> Iterator[None]:
+    """On a terminal, show a spinner from the first time that a call reports progress."""
+    spinners: list[Any] = []
+
+    def show(line: str) -> None:
+        from rich.console import Console
+        from rich.text import Text
+
+        if not spinners:
+            spinners.append(stack.enter_context(Console(stderr=True).status("")))
+        spinners[0].update(Text(plain(line)))
+
+    with ExitStack() as stack:
+        if sys.stderr.isatty():
+            session().progress = show
+        yield
+
+
+def wants_json() -> bool:
+    return bool(click.get_current_context().meta.get("json"))
+
+
+def print_json(value: object) -> None:
+    text = msgspec.json.encode(value).decode()
+    # JSON leaves these raw, and a terminal would obey them.
+    click.echo(text if text.isprintable() else re.sub(_UNSAFE, lambda found: f"\\u{ord(found[0]):04x}", text))
+
+
+def show(result: Result, view: str | Callable[[], str]) -> None:
+    """Print the result as JSON if asked to, and otherwise the view. A view has made its text plain."""
+    if wants_json():
+        print_json(result.as_object())
+    elif text := view if isinstance(view, str) else view():
+        click.echo(text)
+
+
+def report(refusal: Refusal, *, as_json: bool) -> None:
+    if as_json:
+        print_json(refusal.as_result())
+        return
+    if tail := refusal.details.get("tail"):
+        click.echo(plain_lines(tail), err=True)
+    click.echo(f"{click.style(refusal.code, fg='red', bold=True)}: {plain(refusal.message)}", err=True)
+    click.echo(f"{click.style('next', bold=True)}: {plain(refusal.next)}", err=True)

@@ -1,0 +1,138 @@
+"""Operations as MCP tools."""
+
+import asyncio
+import gc
+import itertools
+import logging
+import signal
+import traceback
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, cast
+
+import mcp_types as types
+from mcp.server.context import ServerRequestContext
+from mcp.server.lowlevel import NotificationOptions, Server
+from mcp.server.stdio import stdio_server
+
+from goalroom.core.refusal import LATER, NEVER, Refusal
+from goalroom.core.seats import SUBAGENT_ROLE, Role
+from goalroom.mcp.identity import Identity
+from goalroom.mcp.stdio import claim_stdio
+from goalroom.ops.base import catalog
+from goalroom.ops.base.results import Result
+from goalroom.ops.base.running import Pending
+from goalroom.ops.base.schemas import schema_of
+from goalroom.version import __version__
+
+Context = ServerRequestContext[Any, Any]
+
+INSTRUCTIONS = (
+    "Goalroom keeps one goal's plan, runs its checks and requires an independent review. "
+    "Name a TODO by todo_id or todo_path. goal_id and scope matter only if several goals are open. "
+    "cas is optional: {mutation_id, expected_goal_revision?, expected_graph_revision?} makes a retry safe. "
+    "When refused, follow `next`."
+)
+
+
+def tools_for(role: Role) -> list[types.Tool]:
+    roles = {role, SUBAGENT_ROLE.get(role)}
+    return [
+        types.Tool(
+            name=operation.name, description=operation.description, input_schema=schema_of(operation.request)
+        )
+        for operation in catalog.operations().values()
+        if operation.listed and not operation.roles.isdisjoint(roles)
+    ]
+
+
+class Tools:
+    def __init__(self, identity: Identity, threads: ThreadPoolExecutor) -> None:
+        self._identity = identity
+        self._threads = threads
+        self._listed_role: Role | None = None
+
+    async def list(self, context: Context, params: object) -> types.ListToolsResult:
+        self._listed_role = self._identity.role(_client(context))
+        return types.ListToolsResult(tools=tools_for(self._listed_role))
+
+    async def call(self, context: Context, params: types.CallToolRequestParams) -> types.CallToolResult:
+        try:
+            session = self._identity.session(_client(context))
+            if not catalog.find(params.name).listed:
+                step = "It is for people, through the goalroom command."
+                raise Refusal("forbidden", f"{params.name} is not a tool.", step, NEVER)
+            pending = session.prepare(params.name, params.arguments or {})
+            try:
+                result = pending.quickly() or await self._in_thread(context, pending)
+            finally:
+                await self._notice_new_role(context, pending)
+            return _reply(result.text(), result.as_object())
+        except Refusal as refusal:
+            return _reply(refusal.text(), refusal.as_result(), is_error=True)
+        except Exception as error:
+            # Where it failed, and not the message, which could quote a body.
+            frame = traceback.extract_tb(error.__traceback__)[-1]
+            where = f"{type(error).__name__} in {frame.name}, line {frame.lineno}"
+            fault = Refusal("internal_error", f"Goalroom failed: {where}.", "Tell the user.", LATER)
+            return _reply(fault.text(), fault.as_result(), is_error=True)
+
+    async def _in_thread(self, context: Context, pending: Pending) -> Result:
+        loop, ticks = asyncio.get_running_loop(), itertools.count(1)
+
+        def report(line: str) -> None:
+            # Progress also keeps a host from timing out a long check.
+            asyncio.run_coroutine_threadsafe(context.session.report_progress(next(ticks), None, line), loop)
+
+        pending.call.progress = report
+        try:
+            return await loop.run_in_executor(self._threads, pending.finish)
+        except asyncio.CancelledError:
+            pending.call.cancel.set()
+            raise
+
+    async def _notice_new_role(self, context: Context, pending: Pending) -> None:
+        caller = getattr(pending.call, "caller", None)
+        if caller and caller.name == self._identity.seat and self._listed_role not in (None, caller.role):
+            self._listed_role = None
+            await context.session.send_tool_list_changed()
+
+
+def _client(context: Context) -> str | None:
+    params = context.session.client_params
+    return params.client_info.name if params else None
+
+
+def _reply(text: str, result: dict[str, Any], *, is_error: bool = False) -> types.CallToolResult:
+    content = types.TextContent(type="text", text=text)
+    return types.CallToolResult(content=[content], structured_content=result, is_error=is_error)
+
+
+async def _serve(tools: Tools) -> None:
+    server: Server[Any] = Server(
+        "goalroom",
+        version=__version__,
+        instructions=INSTRUCTIONS,
+        on_list_tools=tools.list,
+        on_call_tool=tools.call,
+    )
+    server.middleware.clear()  # Tracing would cost every call, and could export a body.
+    main = asyncio.current_task()
+    assert main
+    for signal_number in signal.SIGTERM, signal.SIGINT, signal.SIGHUP:
+        asyncio.get_running_loop().add_signal_handler(signal_number, main.cancel)
+    with claim_stdio() as wire:
+        async with stdio_server(cast(Any, wire), cast(Any, wire)) as (incoming, outgoing):
+            options = server.create_initialization_options(NotificationOptions(tools_changed=True))
+            await server.run(incoming, outgoing, options)
+
+
+def serve(identity: Identity) -> None:
+    """Serve until the host closes the wire or sends a signal. Checks that are running end first."""
+    logging.disable()  # The SDK's warnings quote what it was sent.
+    gc.freeze()
+    gc.enable()
+    with ThreadPoolExecutor(max_workers=64) as threads:
+        try:
+            asyncio.run(_serve(Tools(identity, threads)))
+        except* (asyncio.CancelledError, BrokenPipeError):
+            pass
