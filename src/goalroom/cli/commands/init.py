@@ -1,0 +1,111 @@
+import json
+import sys
+from typing import get_args
+
+import click
+
+from goalroom.cli.common import plain, run, session
+from goalroom.cli.wiring import dry_run_option, host_option, print_changes, print_problem
+from goalroom.core.checks import check_runnable
+from goalroom.core.seats import ONLY_USER, check_role
+from goalroom.core.settings import ACTIVATION_TEXT, Activation
+from goalroom.hosts.wiring import layout, plans
+from goalroom.hosts.wiring.checkup import settings_of, skipped_files
+from goalroom.hosts.wiring.layout import HOSTS
+from goalroom.hosts.wiring.suggestions import suggested_check
+from goalroom.ops import policy
+
+_RISK = "A check runs code that agents wrote, with your permissions."
+
+
+@click.command("init")
+@host_option("those on PATH")
+@click.option("--check", "checks", metavar="CMD", multiple=True, help=f"Require it of every goal. {_RISK}")
+@click.option("--activation", type=click.Choice(get_args(Activation)), help="When an agent may start a goal.")
+@click.option("--snippet", is_flag=True, help="Only print the settings for any other MCP client.")
+@dry_run_option
+def command(
+    hosts: tuple[str, ...],
+    checks: tuple[str, ...],
+    activation: Activation | None,
+    snippet: bool,
+    dry_run: bool,
+) -> None:
+    """Set up this repository for Claude Code, Codex and pi.
+
+    Safe to run again. `goalroom uninstall` takes the wiring out.
+    """
+    if snippet:
+        return _print_snippet()
+    place, before = session().place, settings_of(session())
+    if checks or activation:
+        check_role(session().caller(), ONLY_USER, "init with --check or --activation")
+    for check in checks:
+        check_runnable(check)
+    chosen = list(dict.fromkeys(hosts)) or layout.installed()
+    plan = plans.wiring(place, chosen, activation or before.activation)
+
+    if not dry_run:
+        plan.apply()
+        session().store.project_id  # noqa: B018 - This creates the store.
+        if activation not in (None, before.activation):
+            run(policy.configure, settings={"activation": activation})
+    click.secho(f"Goalroom in {plain(place.root)}", bold=True)
+    print_changes(plan.changes, dry_run)
+    if chosen and not plan.changes:
+        click.echo("  already wired")
+    if (
+        any(change.verb == "create" and plan.is_all_ours(change.path) for change in plan.changes)
+        and place.git_dir
+    ):
+        click.echo("New files name this machine's paths, so git is told to ignore them.")
+    click.echo(f"Activation is {ACTIVATION_TEXT[activation or before.activation]}.")
+    if not place.git_dir:
+        click.echo("This is not a git repository, and a goal can only finish in one. Run `git init` first.")
+
+    _require(
+        checks or (() if before.approved_checks or dry_run else _offer(place.root)),
+        before.required_checks,
+        dry_run,
+    )
+    _print_next_steps(chosen)
+    return None
+
+
+def _offer(root: str) -> tuple[str, ...]:
+    found = suggested_check(root)
+    if not (found and sys.stdin.isatty() and sys.stdout.isatty() and session().caller().is_user):
+        return ()
+    click.echo(f"\nGoalroom can run `{found}` itself before it calls any goal done. {_RISK}")
+    return (found,) if click.confirm(f"Approve and require `{found}`?") else ()
+
+
+def _require(checks: tuple[str, ...], required: tuple[str, ...], dry_run: bool) -> None:
+    for check in checks:
+        if check not in required and not dry_run:
+            run(policy.allow_check, command=check, required=True)
+    for check in dict.fromkeys(required + checks):
+        click.echo(f"Every goal {'would have to' if dry_run else 'must'} pass `{plain(check)}`.")
+    if not required + checks:
+        example = suggested_check(session().place.root) or "CMD"
+        click.echo(f"No check is required yet. Add one with `goalroom init --check '{example}'`. {_RISK}")
+
+
+def _print_next_steps(hosts: list[str]) -> None:
+    if not hosts:
+        click.echo(
+            "\nNone of claude, codex and pi is on PATH. Name one with --host, or give an MCP client this:"
+        )
+        return _print_snippet()
+    click.secho("\nNext, accept these prompts yourself; Goalroom never does:", bold=True)
+    for host in hosts:
+        click.echo(f"  {HOSTS[host].title}: {HOSTS[host].prompts}")
+    click.echo("`goalroom doctor` then confirms it. For other MCP clients: `goalroom init --snippet`.")
+    for host in hosts:
+        for problem in skipped_files(session(), host):
+            print_problem(host, problem)
+    return None
+
+
+def _print_snippet() -> None:
+    click.echo(json.dumps(layout.snippet(), indent=2))

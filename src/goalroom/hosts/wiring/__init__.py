@@ -1,0 +1,1 @@
+"""Putting Goalroom into each host's project settings, and taking it out again."""

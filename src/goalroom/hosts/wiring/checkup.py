@@ -1,0 +1,101 @@
+"""What `goalroom doctor` looks at. A check yields its problems, and passes if there are none."""
+
+import json
+import os
+import shutil
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+from goalroom.core.paths import listed
+from goalroom.core.refusal import Refusal
+from goalroom.core.settings import Settings as Policy
+from goalroom.hosts.wiring.files import Plan, read_text
+from goalroom.hosts.wiring.layout import HOSTS, installed
+from goalroom.hosts.wiring.pieces import Settings
+from goalroom.hosts.wiring.plans import pieces_of, wired_hosts
+from goalroom.hosts.wiring.trust import OBSTACLES, Problem
+from goalroom.ops.base.session import Session
+from goalroom.store.tables.project import SETTINGS
+
+
+def settings_of(session: Session) -> Policy:
+    with session.store.read() as tx:
+        return tx.get(SETTINGS, "project") or Policy()
+
+
+def _git(session: Session) -> Iterator[Problem]:
+    if not shutil.which("git"):
+        yield Problem("git is not on PATH.", "Install git.")
+    elif not session.place.git_dir:
+        yield Problem(
+            f"{session.place.root} is not in a git repository.", "Run `git init`, then `goalroom init`."
+        )
+
+
+def _state(session: Session) -> Iterator[Problem]:
+    if not session.store.exists():
+        yield Problem("Goalroom is not set up here.", "Run `goalroom init`.")
+    elif not os.access(session.place.state, os.W_OK):
+        step = "Give yourself write access to it. Inside a host's sandbox, use the MCP tools."
+        yield Problem(f"{session.place.state} cannot be written.", step)
+    else:
+        settings_of(session)  # A store that is damaged or too new refuses this.
+
+
+def _wiring(session: Session, host: str) -> Iterator[Problem]:
+    plan = Plan(session.place)
+    plan.wire(pieces_of(session.place, [host], settings_of(session).activation))
+    step = f"Run `goalroom init --host {host}`."
+    if missing := [change.path for change in plan.changes if change.before is None]:
+        yield Problem(f"Missing: {listed(missing)}.", step)
+    if stale := [change.path for change in plan.changes if change.before is not None]:
+        yield Problem(f"Incomplete, out of date or naming another installation: {listed(stale)}.", step)
+
+
+def skipped_files(session: Session, host: str) -> Iterator[Problem]:
+    """Goalroom can merge into more kinds of JSON than the hosts will read."""
+    title = HOSTS[host].title
+    for piece in pieces_of(session.place, [host]):
+        if isinstance(piece, Settings) and piece.path.endswith(".json"):
+            text = read_text(Path(session.place.root, piece.path)) or "{}"
+            if text.startswith("\ufeff") and not HOSTS[host].reads_bom:
+                yield Problem(f"{title} skips {piece.path}, for its byte-order mark.", "Save it without one.")
+            try:
+                json.loads(text.removeprefix("\ufeff"))
+            except json.JSONDecodeError as error:
+                message = (
+                    f"{title} skips {piece.path}, for a comment or trailing comma at line {error.lineno}."
+                )
+                yield Problem(message, "Make it plain JSON.")
+
+
+def _trust(session: Session, host: str) -> Iterator[Problem]:
+    if shutil.which(host):
+        yield from OBSTACLES[host](session.place)
+    else:
+        yield Problem(f"`{host}` is not on PATH.", f"Install it, or run `goalroom uninstall --host {host}`.")
+
+
+PROJECT_CHECKS: dict[str, Callable[[Session], Iterable[Problem]]] = {"git": _git, "state": _state}
+HOST_CHECKS: dict[str, Callable[[Session, str], Iterable[Problem]]] = {
+    "wiring": _wiring,
+    "settings": skipped_files,
+    "trust": _trust,
+}
+
+
+def examine(session: Session, hosts: Iterable[str] = ()) -> dict[str, list[Problem]]:
+    """Without `hosts`, those that are wired; if none is, those that are installed."""
+    findings = {name: _run(check, session) for name, check in PROJECT_CHECKS.items()}
+    for host in hosts or wired_hosts(session.place) or installed():
+        findings |= {f"{host} {name}": _run(check, session, host) for name, check in HOST_CHECKS.items()}
+    return findings
+
+
+def _run(check: Callable[..., Iterable[Problem]], *arguments: object) -> list[Problem]:
+    try:
+        return list(check(*arguments))
+    except Refusal as refusal:
+        return [Problem(refusal.message, refusal.next)]
+    except (OSError, ValueError) as error:
+        return [Problem(f"It could not be checked: {error}.", "Correct that, then run again.")]

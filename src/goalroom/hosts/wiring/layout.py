@@ -1,0 +1,141 @@
+"""Which files each host reads, and what Goalroom needs in them."""
+
+import os
+import re
+import shlex
+import shutil
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from goalroom.core.settings import Activation
+from goalroom.hosts import claude, codex, pi
+from goalroom.hosts.events import SERVER
+from goalroom.hosts.wiring import texts
+from goalroom.hosts.wiring.files import read_text
+from goalroom.hosts.wiring.pieces import MARK, Hooks, Items, Member, OwnFile, Piece, Settings, lookup
+
+_OUR_COMMAND = re.compile(r"""(?:^|[/\s'"])goalroom['"]? (?:hook|status --line)(?: |$)""")
+_TOOLS_RULE = f"mcp__{SERVER}"
+
+
+class Setup(NamedTuple):
+    root: str
+    program: list[str]
+    activation: Activation = "validation"
+
+
+def program() -> list[str]:
+    """How to start this very installation, whatever PATH a host runs with."""
+    script = shutil.which("goalroom", path=os.path.dirname(sys.executable))
+    return [script] if script else [sys.executable, "-P", "-m", "goalroom"]
+
+
+def claude_home() -> Path:
+    return Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude")
+
+
+def claude_settings(root: str) -> list[Path]:
+    return [
+        claude_home() / "settings.json",
+        Path(root, ".claude/settings.json"),
+        Path(root, ".claude/settings.local.json"),
+    ]
+
+
+def peek(file: Path) -> dict[str, Any]:
+    """What a file that we do not edit holds. A host that cannot read it goes without it, too."""
+    with suppress(OSError, ValueError):
+        return Settings(file.name, []).parse(read_text(file)).data
+    return {}
+
+
+def runs_goalroom(entry: Any) -> bool:
+    return lookup(entry, ["server"]) == SERVER or bool(_OUR_COMMAND.search(str(lookup(entry, ["command"]))))
+
+
+def _claude(setup: Setup) -> list[Piece]:
+    entries: list[Member | Items | Hooks] = [
+        Hooks(claude.hook_entries(setup.program), runs_goalroom),
+        Items(("permissions", "allow"), [_TOOLS_RULE], lambda rule: bool(rule == _TOOLS_RULE)),
+    ]
+    hud = {"type": "command", "command": shlex.join([*setup.program, "status", "--line"])}
+    # There is one status line, and ours would hide the user's own.
+    has_own = "statusLine" in peek(claude_home() / "settings.json")
+    entries.append(Member(("statusLine",), None if has_own else hud, runs_goalroom))
+
+    def as_command(kind: str, name: str) -> str:
+        return texts.command(kind, "$ARGUMENTS", {"disable-model-invocation": True})
+
+    return [
+        Settings(".mcp.json", [Member(("mcpServers", SERVER), claude.server_entry(setup.program))]),
+        Settings(".claude/settings.json", entries),
+        OwnFile(".claude/skills/goalroom/SKILL.md", texts.skill(setup.activation)),
+        *_commands(setup, ".claude/commands/{}.md", as_command),
+    ]
+
+
+def _codex(setup: Setup) -> list[Piece]:
+    def as_skill(kind: str, name: str) -> str:
+        return texts.command(kind, f"what follows ${name} in their message.", {"name": name})
+
+    return [
+        Settings(".codex/config.toml", [Member(("mcp_servers", SERVER), codex.server_entry(setup.program))]),
+        Settings(".codex/hooks.json", [Hooks(codex.hook_entries(setup.program), runs_goalroom)]),
+        OwnFile(".codex/skills/goalroom/SKILL.md", texts.skill(setup.activation)),
+        *_commands(setup, ".codex/skills/{}/SKILL.md", as_skill),
+    ]
+
+
+def _pi(setup: Setup) -> list[Piece]:
+    return [
+        OwnFile(".pi/extensions/goalroom.ts", pi.extension(setup.program)),
+        OwnFile(".pi/skills/goalroom/SKILL.md", texts.skill(setup.activation)),
+    ]
+
+
+def _commands(setup: Setup, pattern: str, text: Callable[[str, str], str]) -> list[OwnFile]:
+    """Claude Code and Codex have a /goal of their own, and the user may have a /todo."""
+    todo = Path(setup.root, pattern.format("todo"))
+    is_taken = todo.is_file() and MARK.encode() not in todo.read_bytes()
+    return [
+        OwnFile(pattern.format("room-goal"), text("goal", "room-goal")),
+        OwnFile(pattern.format("todo"), text("todo", "todo")),
+        OwnFile(pattern.format("room-todo"), text("todo", "room-todo") if is_taken else None),
+    ]
+
+
+class Host(NamedTuple):
+    title: str
+    pieces: Callable[[Setup], list[Piece]]
+    prompts: str
+    """What the host will ask the user. Goalroom never answers for them."""
+    reads_bom: bool = True
+
+
+HOSTS = {
+    "claude": Host(
+        "Claude Code",
+        _claude,
+        "Start `claude` here, trust the folder, and accept the goalroom MCP server. Then try /room-goal.",
+    ),
+    "codex": Host(
+        "Codex",
+        _codex,
+        "Start `codex` here, trust the project, and trust each goalroom hook in /hooks. Then try $room-goal.",
+        reads_bom=False,
+    ),
+    "pi": Host("pi", _pi, "Start `pi` here and trust the project (`pi -p` needs --approve). Then try /goal."),
+}
+
+
+def installed() -> list[str]:
+    return [name for name in HOSTS if shutil.which(name)]
+
+
+def snippet() -> dict[str, Any]:
+    """For any other MCP client."""
+    command, *arguments = program()
+    return {"mcpServers": {SERVER: {"command": command, "args": [*arguments, "mcp"]}}}

@@ -1,0 +1,52 @@
+"""Wiring and unwiring a worktree."""
+
+import os
+from collections.abc import Sequence
+
+from goalroom.core.settings import Activation
+from goalroom.hosts.wiring.files import Plan
+from goalroom.hosts.wiring.layout import HOSTS, Setup, program
+from goalroom.hosts.wiring.pieces import Lines, Piece
+from goalroom.workspace.place import Place
+
+_PI_LEDGERS = ".pi/coms/"
+
+
+def wiring(place: Place, hosts: Sequence[str], activation: Activation) -> Plan:
+    plan = Plan(place)
+    pieces = pieces_of(place, hosts, activation)
+    plan.wire(pieces)
+    # They name this machine's paths. Unlisted, they would also be lost to `git clean` and `git stash -u`.
+    ours = [piece.path for piece in pieces if plan.is_all_ours(piece.path)]
+    plan.wire(_exclusions(place, ours + ([_PI_LEDGERS] if "pi" in hosts else [])))
+    return plan
+
+
+def unwiring(place: Place, hosts: Sequence[str]) -> Plan:
+    plan = Plan(place)
+    pieces = pieces_of(place, hosts)
+    plan.unwire(pieces)
+    # The main worktree's wiring outlives a linked one's, and they share the list.
+    if place.git_dir == place.common_dir:
+        plan.unwire(
+            _exclusions(place, [piece.path for piece in pieces] + ([_PI_LEDGERS] if "pi" in hosts else []))
+        )
+    return plan
+
+
+def wired_hosts(place: Place) -> list[str]:
+    """Those that `init` wired here, even if their files have since gone."""
+    plan = Plan(place)
+    return [host for host in HOSTS if any(plan.knows(piece.path) for piece in pieces_of(place, [host]))]
+
+
+def pieces_of(place: Place, hosts: Sequence[str], activation: Activation = "validation") -> list[Piece]:
+    setup = Setup(place.root, program(), activation)
+    return [piece for host in hosts for piece in HOSTS[host].pieces(setup)]
+
+
+def _exclusions(place: Place, paths: list[str]) -> list[Lines]:
+    if not place.common_dir or not paths:
+        return []
+    file = os.path.relpath(os.path.join(place.common_dir, "info", "exclude"), place.root)
+    return [Lines(file, [f"/{path}" for path in paths])]
