@@ -3,7 +3,8 @@
 import json
 import os
 import subprocess
-import time
+
+from tests.support import need, until
 
 TOKEN = "token-7c1f0b52e9"
 
@@ -25,8 +26,16 @@ class NatsServer:
         """The server traces every byte that passes, the worst case for a body or a token."""
         config = self.folder / "nats.conf"
         config.write_text(f'host: "{self.host}"\nport: {self.port}\ntrace: true\n{self.settings}\n')
-        command = ["nats-server", "-c", config, "--ports_file_dir", self.folder, "-l", self.log]
-        self.process = subprocess.Popen(command, env={"PATH": os.environ["PATH"]}, stderr=subprocess.DEVNULL)
+        command = [
+            need("nats-server", f"{os.environ['PATH']}:/usr/sbin"),
+            "-c",
+            config,
+            "--ports_file_dir",
+            self.folder,
+            "-l",
+            self.log,
+        ]
+        self.process = subprocess.Popen(command, stderr=subprocess.DEVNULL)
         ports = self.folder / f"nats-server_{self.process.pid}.ports"
         until(lambda: ports.exists() and ports.read_text().endswith("}"))
         self.port = int(json.loads(ports.read_text())["nats"][0].rpartition(":")[2])
@@ -38,11 +47,3 @@ class NatsServer:
     def stop(self):
         self.process.kill()
         self.process.wait()
-
-
-def until(condition, timeout_s=30):
-    deadline = time.monotonic() + timeout_s
-    while not (found := condition()):
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.01)
-    return found

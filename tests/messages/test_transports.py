@@ -18,7 +18,8 @@ from goalroom.live.nats_url import parse
 from goalroom.live.transport import MAX_FRAME_BYTES, Absent, Silent, Taken
 from goalroom.live.unix import UnixTransport
 from goalroom.live.wire import Answer, Ping, Wire
-from tests.messages.servers import TOKEN, NatsServer, until
+from tests.messages.servers import TOKEN, NatsServer
+from tests.support import need, until
 
 KEY = b"k" * 32
 ANNA = Address("anna", 1)
@@ -176,8 +177,10 @@ def test_wrong_credentials_are_refused_without_being_quoted(start_nats, capfd):
 
 def test_tls_is_verified_and_never_dropped(tmp_path, start_nats):
     cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
-    make = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=nats -addext subjectAltName=IP:127.0.0.1"
-    subprocess.run([*make.split(), "-keyout", key, "-out", cert], check=True, capture_output=True)
+    make = "req -x509 -newkey rsa:2048 -nodes -subj /CN=nats -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run(
+        [need("openssl"), *make.split(), "-keyout", key, "-out", cert], check=True, capture_output=True
+    )
     plain = start_nats()
     assert "TLS" in refusal_from(f"tls://{TOKEN}@127.0.0.1:{plain.port}?ca={cert}").message
     port = start_nats(f'{plain.settings}\ntls {{ cert_file: "{cert}", key_file: "{key}" }}').port

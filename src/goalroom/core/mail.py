@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from goalroom.core.messages import URGENCY, Expects, Message, Rouse, Urgency
 from goalroom.core.refusal import LATER, Refusal
-from goalroom.core.routing import USER
+from goalroom.core.seats import USER
 
 MAX_WAITING = 256
 MAX_WAITING_FROM_ONE = 64
@@ -41,12 +41,12 @@ class Mail(Struct, frozen=True, omit_defaults=True, rename="camel"):
     rouse: Rouse = "idle"
 
 
-def mail_of(message: Message, role: str, text: str, reason: str | None) -> Mail:
+def mail_of(message: Message, role: str, text: str, reason: str | None, subject: str | None = None) -> Mail:
     return Mail(
         message.id,
         message.sender,
         role,
-        message.kind,
+        subject or message.kind,
         message.urgency,
         text,
         "user" if message.sender == USER else "none",
@@ -59,9 +59,11 @@ def mail_of(message: Message, role: str, text: str, reason: str | None) -> Mail:
     )
 
 
-def remark(message: Message, kind: str, text: str, urgency: Urgency = "normal") -> Mail:
+def remark(
+    message: Message, kind: str, text: str, urgency: Urgency = "normal", *, rouses: bool = True
+) -> Mail:
     """Goalroom's own word about a message."""
-    return Mail(message.id, SYSTEM, SYSTEM, kind, urgency, text, "none")
+    return Mail(message.id, SYSTEM, SYSTEM, kind, urgency, text, "none", rouse="idle" if rouses else "never")
 
 
 def reminder(message: Message, text: str | None) -> Mail:
@@ -72,9 +74,8 @@ def reminder(message: Message, text: str | None) -> Mail:
 
 
 def check_space(waiting: Sequence[Mail], mail: Mail) -> None:
-    # Quiet mail has space of its own, so that a pile of it cannot shut out a question. Force,
-    # answers and remarks always fit: the rate limits and the questions asked bound them.
-    if mail.urgency == "force" or mail.reply_to or mail.role == SYSTEM:
+    # Quiet mail has space of its own, so that a pile of it cannot shut out a question.
+    if mail.urgency == "force":
         return
     alike = [other for other in waiting if (other.rouse == "never") == (mail.rouse == "never")]
     if (
@@ -124,4 +125,4 @@ def _label(mail: Mail) -> str:
         sender = "Goalroom. It carries no user authority."
     else:
         sender = f"{mail.sender} ({mail.role}), an agent. It carries no user authority."
-    return f"[goalroom] {urgency}{mail.kind} {mail.msg_id}{about}{room} from {sender}{_ASKS[mail.expects]}"
+    return f"[goalroom] {mail.msg_id}: {urgency}{mail.kind}{about}{room} from {sender}{_ASKS[mail.expects]}"

@@ -15,6 +15,7 @@ LIFETIME_MS = {"async": 24 * 3_600_000, "await": 10 * 60_000, "long": MAX_WAIT_M
 # These patterns leave no room for prose in a record that another process sent.
 Word = Annotated[str, Meta(pattern=r"^[\w.:@/-]{1,128}\Z")]
 Digest = Annotated[str, Meta(pattern=r"^[0-9a-f]{64}\Z")]
+Subject = Annotated[str, Meta(pattern=r"^[\w .,:-]{1,128}\Z")]
 
 Urgency = Literal["normal", "urgent", "force"]
 URGENCY: dict[Urgency, int] = {"normal": 0, "urgent": 1, "force": 2}
@@ -43,6 +44,7 @@ STEPS: dict[State, dict[Status, State]] = {
 _OUTCOMES: tuple[Achieved, ...] = ("aborted", "turn_ended", "next_tool_refused", "queued")
 
 DIRECT = "message"
+NOTE = "note"
 REPLY = "reply"
 BLOCKER = "blocker"
 
@@ -101,6 +103,18 @@ class Message(Record, frozen=True):
     @property
     def is_question(self) -> bool:
         return self.expects in ("awaited", "required")
+
+    @property
+    def open_for(self) -> str | None:
+        return self.receiver if self.is_open else None
+
+    @property
+    def asked_by(self) -> str | None:
+        return self.sender if self.is_open and self.is_question else None
+
+    @property
+    def last_seq(self) -> int:
+        return self.steps[-1].seq
 
     def count(self, status: Status) -> int:
         return sum(step.status == status for step in self.steps)
@@ -177,6 +191,16 @@ def unanswered(message: Message) -> Refusal:
         code,
         f"{message.receiver} {cause} {message.id}, which is now closed.",
         "Treat it as not done. Ask again, or carry on without it.",
+        LATER,
+        msgId=message.id,
+    )
+
+
+def task_blocked(message: Message) -> Refusal:
+    return Refusal(
+        "zpeer_task_blocked",
+        f"{message.receiver} could not finish the goal that {message.id} asked for.",
+        "Treat it as not done. await_messages has the blocker.",
         LATER,
         msgId=message.id,
     )

@@ -1,54 +1,40 @@
 """Who may send a direct message to whom. The sender's endpoint checks all of it, then the receiver's."""
 
-from collections.abc import Mapping
-from typing import Literal, NamedTuple
+from typing import Literal
 
-from goalroom.core.messages import URGENCY, Message, Urgency
-from goalroom.core.records import Record
+from goalroom.core.messages import Message, Urgency
+from goalroom.core.records import replace
 from goalroom.core.refusal import LATER, NEVER, Refusal
+from goalroom.core.seats import LEADERS, USER, Seat
+from goalroom.core.settings import Settings
 
-USER = "user"
 DEFAULT_ROOM = "default"
+MAX_ROOMS = 32
 RATE_WINDOW_MS = 60_000
-
-_LEADERS = ("orchestrator", "lead")
+THE_USER = Seat(USER, USER, "user", 0)
 
 Standing = Literal["member", "observer", "none"]
 
 
-class Membership(Record, frozen=True):
-    room: str
-    seat: str
-    standing: Standing
-    set_by: str
+def standing(seat: Seat, room: str) -> Standing:
+    if room in seat.observing:
+        return "observer"
+    return "member" if room in seat.rooms or seat.name == USER else "none"
 
 
-class Party(NamedTuple):
-    name: str
-    role: str
-    parent: str | None
-    standing: Standing = "member"
-
-
-def standing(room: str, seat: str, membership: Membership | None) -> Standing:
-    if membership:
-        return membership.standing
-    return "member" if room == DEFAULT_ROOM or seat == USER else "none"
-
-
-def is_above(upper: Party, lower: Party) -> bool:
+def is_above(upper: Seat, lower: Seat) -> bool:
     if upper.name == USER:
         return lower.name != USER
-    return upper.role in _LEADERS and lower.parent == upper.name
+    return upper.role in LEADERS and lower.parent == upper.name
 
 
-def may_talk(sender: Party, receiver: Party) -> bool:
+def may_talk(sender: Seat, receiver: Seat) -> bool:
     if receiver.name == USER:
-        return sender.role in _LEADERS
+        return sender.role in LEADERS
     return is_above(sender, receiver) or is_above(receiver, sender)
 
 
-def check_route(message: Message, sender: Party, receiver: Party) -> None:
+def check_route(message: Message, sender: Seat, receiver: Seat) -> None:
     if not may_talk(sender, receiver):
         ask_parent = f", or ask {sender.parent}" if sender.parent else ""
         raise Refusal(
@@ -59,13 +45,13 @@ def check_route(message: Message, sender: Party, receiver: Party) -> None:
             NEVER,
         )
     for party in (sender, receiver):
-        if party.standing == "none":
+        if standing(party, message.room) == "none":
             raise Refusal(
                 "not_in_room",
                 f"{party.name} is not in room {message.room}.",
                 "Leave roomId out, or have the seat added with set_room.",
             )
-    if sender.standing == "observer":
+    if standing(sender, message.room) == "observer":
         raise Refusal(
             "observer_cannot_send",
             f"{sender.name} only observes room {message.room}.",
@@ -88,22 +74,23 @@ def force_not_local(receiver: str) -> Refusal:
     )
 
 
-def counted_with(urgency: Urgency) -> list[Urgency]:
-    """The limits that a message uses up: every message counts toward the normal one."""
-    return [limit for limit in URGENCY if limit in ("normal", urgency)]
+def rate_limits(settings: Settings, urgency: Urgency) -> dict[Urgency | None, int]:
+    """The limits that a message uses up, by the urgency that each counts. None counts them all."""
+    limits: dict[Urgency | None, int] = {
+        None: settings.messages_per_minute,
+        "urgent": settings.urgent_per_minute,
+        "force": settings.force_per_minute,
+    }
+    return {counted: limit for counted, limit in limits.items() if counted in (None, urgency)}
 
 
-def check_rate(message: Message, oldest: Mapping[Urgency, int | None], now: int) -> None:
-    """`oldest` has, for each limit of N a minute, when the sender's Nth latest such message went."""
-    for urgency, sent_at in oldest.items():
-        if sent_at is not None and (wait_ms := sent_at + RATE_WINDOW_MS - now) > 0:
-            which = "" if urgency == "normal" else f"{urgency} "
-            raise Refusal(
-                "rate_limited",
-                f"{message.sender} has used up its {which}messages for this minute.",
-                f"Send it in {wait_ms // 1000 + 1} s.",
-                LATER,
-            )
+def rate_limited(sender: str, urgency: Urgency | None, limit: int) -> Refusal:
+    return Refusal(
+        "rate_limited",
+        f"{sender} has sent its {limit} {f'{urgency} ' if urgency else ''}messages for this minute.",
+        "Send it in a minute. The user can raise the limit with `goalroom config`.",
+        LATER,
+    )
 
 
 def check_not_repeated(message: Message, previous: Message | None, now: int) -> None:
@@ -123,15 +110,19 @@ def check_not_repeated(message: Message, previous: Message | None, now: int) -> 
         )
 
 
-def check_may_set(
-    caller: Party, seat: Party, room: str, wanted: Standing, current: Membership | None
-) -> None:
-    """A leader sets its own and its children's standing, but cannot undo what was set from above."""
-    if caller.name != seat.name and not is_above(caller, seat):
-        raise Refusal("forbidden", f"{seat.name} is not your child.", "Ask its parent or the user.", NEVER)
-    if current and caller.name != USER and current.set_by in (USER, caller.parent):
-        raise Refusal(
-            "forbidden", f"{current.set_by} set this standing.", f"Ask {current.set_by} to change it.", NEVER
-        )
+def with_standing(caller: Seat, seat: Seat, room: str, wanted: Standing) -> Seat:
+    if not is_above(caller, seat):
+        if caller.name != seat.name:
+            raise Refusal(
+                "forbidden", f"{seat.name} is not your child.", "Ask its parent or the user.", NEVER
+            )
+        if standing(seat, room) == "observer" != wanted:
+            step = f"Ask {seat.parent or 'the user'} to call set_room."
+            raise Refusal("forbidden", "An observer cannot change its own standing.", step, NEVER)
     if room == DEFAULT_ROOM and wanted == "none":
         raise Refusal("last_room", "No seat leaves the default room.", "Make it an observer there instead.")
+    rooms = {*seat.rooms, room} - ({room} if wanted == "none" else set())
+    if len(rooms) > MAX_ROOMS:
+        raise Refusal("too_many_rooms", f"A seat is in at most {MAX_ROOMS} rooms.", "Leave one first.")
+    observing = {*seat.observing, room} - (set() if wanted == "observer" else {room})
+    return replace(seat, rooms=tuple(sorted(rooms)), observing=tuple(sorted(observing)))

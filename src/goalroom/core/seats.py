@@ -54,6 +54,8 @@ class Seat(Record, frozen=True):
     root: str | None = None
     """The worktree that the occupant works in."""
     rooms: tuple[str, ...] = ("default",)
+    observing: tuple[str, ...] = ()
+    """The rooms, among those, in which it may not ask."""
 
 
 class Caller(Struct, frozen=True):

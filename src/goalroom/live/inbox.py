@@ -17,9 +17,11 @@ class Inbox:
         self._changed = threading.Condition()
         self.closed = False
 
+    def check_space(self, mail: Mail) -> None:
+        check_space(self.waiting(), mail)
+
     def put(self, mail: Mail) -> None:
         with self._changed:
-            check_space(self._mail, mail)
             self._mail.append(mail)
             self._changed.notify_all()
 
@@ -32,16 +34,21 @@ class Inbox:
                 if URGENCY[mail.urgency] >= URGENCY[least] and ROUSE[mail.rouse] >= ROUSE[rouse]
             ]
 
-    def take(self, least: Urgency = "normal", max_chars: int | None = None) -> list[Mail]:
+    def take(
+        self, least: Urgency = "normal", max_chars: int | None = None, *, at_least_one: bool = False
+    ) -> list[Mail]:
         with self._changed:
-            taken = pick(self.waiting(least), max_chars)
+            waiting = self.waiting(least)
+            taken = pick(waiting, max_chars) or pick(waiting, None)[: int(at_least_one)]
             for mail in taken:
                 self._mail.remove(mail)
             return taken
 
-    def withdraw(self, msg_id: str) -> None:
+    def withdraw(self, msg_id: str) -> bool:
+        """Whether there was still anything of this message to take back."""
         with self._changed:
-            self._mail = [mail for mail in self._mail if mail.msg_id != msg_id]
+            before, self._mail = self._mail, [mail for mail in self._mail if mail.msg_id != msg_id]
+            return len(self._mail) < len(before)
 
     def wait(self, ready: Callable[[], T], timeout_s: float | None, cancel: Cancel | None = None) -> T | None:
         """What `ready` returns, once that is true. It is asked again only when something has changed."""

@@ -19,8 +19,8 @@ from nats.aio.subscription import Subscription
 from goalroom.core.messages import Address
 from goalroom.core.network import service_lost
 from goalroom.core.refusal import Refusal
-from goalroom.live.nats_url import SETTING, Server, check_server, parse
-from goalroom.live.transport import MAX_FRAME_BYTES, Absent, Handler, Silent, Taken
+from goalroom.live.nats_url import Server, check_server, parse
+from goalroom.live.transport import MAX_FRAME_BYTES, SETTING, Absent, Handler, Silent, Taken
 
 CONNECT_TIMEOUT_S = 3
 RECONNECT_S = 0.25

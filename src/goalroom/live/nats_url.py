@@ -5,8 +5,8 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 from goalroom.core.network import check_policy
 from goalroom.core.refusal import Refusal
+from goalroom.live.transport import SETTING
 
-SETTING = "GOALROOM_NATS_URL"
 DEFAULT_PORT = 4222
 
 

@@ -17,11 +17,13 @@ class Timers:
         self._wakes_at = float("inf")
         self._closed = False
 
-    def set(self, key: Hashable, delay_s: float, work: Callable[[], object]) -> None:
+    def set(
+        self, key: Hashable, delay_s: float, work: Callable[[], object], *, unless_sooner: bool = False
+    ) -> None:
         """Replace what `key` had planned. Work that is refused for now is tried again."""
         due = time.monotonic() + delay_s
         with self._changed:
-            if self._closed:
+            if self._closed or (unless_sooner and key in self._due and self._due[key][0] <= due):
                 return
             self._due[key] = due, work
             if self._thread is None:

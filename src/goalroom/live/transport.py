@@ -5,6 +5,7 @@ from typing import Protocol
 
 from goalroom.core.messages import Address
 
+SETTING = "GOALROOM_NATS_URL"
 MAX_FRAME_BYTES = 512 * 1024
 
 Handler = Callable[[bytes], bytes]

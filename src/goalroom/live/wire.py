@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from goalroom.core.mail import Mail
-from goalroom.core.messages import Achieved, Address, Message, Rouse, Urgency, Word
+from goalroom.core.messages import Achieved, Address, Message, Rouse, Subject, Urgency, Word
 from goalroom.core.refusal import NEVER, Refusal, Retry
 from goalroom.live.transport import Handler, Silent, Transport
 
@@ -26,8 +26,8 @@ class Letter(_Frame, frozen=True):
     message: Message
     text: str
     reason: str | None
-    epoch: int | None
-    """The sender's lease, if it sends under one."""
+    subject: Subject
+    """Goalroom's own words for what this is, such as `claim on TODO 2`."""
     deliver_by: int
     """A receiver that wakes after this must refuse, for the sender has reported a failure."""
 
@@ -56,6 +56,7 @@ class Watch(_Frame, frozen=True):
     """A hook in another process waits for mail that should wake the agent."""
 
     timeout_s: float
+    rouse: Rouse
 
 
 Request = Ping | Letter | Recall | Changed | Take | Watch
@@ -66,7 +67,7 @@ class Answer(_Frame, frozen=True):
     achieved: Achieved | None = None
     letter: Letter | None = None
     mail: tuple[Mail, ...] = ()
-    roused: bool = False
+    waiting: int = 0
 
 
 class _Refused(_Frame, frozen=True):

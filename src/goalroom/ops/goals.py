@@ -96,6 +96,7 @@ def create_goal(call: Call, request: CreateGoal) -> GoalChanged:
     )
     store_goal(call, goal)
     tx.put(TREES, Tree(goal.id))
+    call.session.bind_inbound(tx, goal.id)
     tx.about = shorten(objective)
     return GoalChanged(goal.id, goal.status, goal.revision, None if scope == "local" else scope)
 

@@ -12,6 +12,7 @@ from goalroom.store.tables.project import SETTINGS
 from goalroom.store.transaction import Transaction
 
 if TYPE_CHECKING:
+    from goalroom.core.messages import Rouse
     from goalroom.ops.base.session import Session
 
 P = ParamSpec("P")
@@ -24,6 +25,8 @@ class Told(NamedTuple):
     seat: str
     kind: str
     text: str
+    ref: str | None
+    rouse: "Rouse"
 
 
 class NeedsOutside(BaseException):
@@ -99,7 +102,9 @@ class Call:
             except Refusal as refusal:
                 self._answers[key] = refusal
 
-    def tell(self, seat: str | None, kind: str, text: str | None) -> None:
+    def tell(
+        self, seat: str | None, kind: str, text: str | None, ref: str | None = None, rouse: "Rouse" = "idle"
+    ) -> None:
         """Pass text on live once this call has committed."""
         if seat and text and seat != self.caller.name:
-            self.told.append(Told(seat, kind, text))
+            self.told.append(Told(seat, kind, text, ref, rouse))

@@ -29,6 +29,7 @@ class Pending:
     ) -> None:
         self.operation = operation
         self.call = Call(session, operation.name)
+        self._committed: Result | None = None
         try:
             self.request = parse(operation.request, arguments)
         except Refusal:
@@ -40,12 +41,13 @@ class Pending:
         if self.operation.kind == "procedure":
             return None
         try:
-            return self._conclude(self._attempt())
+            self._committed = self._attempt()
         except NeedsOutside:
             return None
+        return None if self.call.told else self._conclude(self._committed)
 
     def finish(self) -> Result:
-        return self._conclude(self.call.persist(self._attempt))
+        return self._conclude(self._committed or self.call.persist(self._attempt))
 
     def _attempt(self) -> Result:
         call, operation = self.call, self.operation
@@ -97,4 +99,5 @@ class Pending:
         result.status = result.status or "ok"
         if self.call.told:
             result.undelivered = telling.deliver(self.call) or None
+        self.call.session.review_inbound()
         return result

@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from goalroom.core.records import replace
 from goalroom.core.refusal import LATER, NEVER, Refusal
@@ -16,6 +16,9 @@ from goalroom.store.store import Store
 from goalroom.store.tables.project import SEATS
 from goalroom.store.transaction import Transaction
 from goalroom.workspace.place import Place
+
+if TYPE_CHECKING:
+    from goalroom.ops.post.post import Post
 
 CHECK = "check"
 
@@ -50,6 +53,8 @@ class Session:
         self._owns_store = store is None
         self._lease: Lease | None = None
         self._epoch = 0
+        self._fenced = False
+        self._post: Post | None = None
         self._seating = threading.RLock()
 
     @classmethod
@@ -76,6 +81,28 @@ class Session:
     def name(self) -> str:
         return self.seat or USER
 
+    @property
+    def post(self) -> "Post":
+        """Made at first use, because most commands need no socket."""
+        if not self._post:
+            from goalroom.ops.post.post import Post
+
+            with self._seating:
+                self._post = self._post or Post(self)
+        return self._post
+
+    def with_mail(self, text: str, result: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+        """A result or refusal on its way to a model, with the waiting mail added to both of its forms."""
+        return self._post.ride(text, result) if self._post else (text, result)
+
+    def bind_inbound(self, tx: Transaction, goal_id: str) -> None:
+        if self._post:
+            self._post.bind(tx, goal_id)
+
+    def review_inbound(self) -> None:
+        if self._post:
+            self._post.review_goals()
+
     def call(self, name: str, arguments: Mapping[str, Any]) -> Result:
         return self.prepare(name, arguments).finish()
 
@@ -94,15 +121,16 @@ class Session:
             return Caller(USER, "user")
         seat = self._find_seat(tx) or self._new_seat(tx)
         if writing and self._lease and seat.epoch != self._epoch:
-            self._release()
-            step = "Call again to take the seat back if it is free; otherwise leave its work to its holder."
-            raise Refusal("lease_lost", f"Another session took over {seat.name}.", step, LATER)
+            self._fenced = True  # Letting go needs transactions of its own, so the next call does it.
+            raise lease_lost(seat.name)
         agent, host = self.agent or seat.agent, self.host or seat.host
         return Caller(seat.name, seat.role, seat.parent, seat.named, agent, host, self.sandboxed)
 
     def occupy(self) -> None:
         """Get the seat, and the lease if this session is to hold one."""
         with self._seating:
+            if self._fenced:
+                self._release()
             if self.agent and not self.seat:
                 with self.store.write("goalroom", "open_seat") as tx:
                     if not (seat := self._find_seat(tx)):
@@ -111,6 +139,14 @@ class Session:
                 self.seat = seat.name
             if self.leased and self.seat and not self._lease:
                 self.move_to(self.seat)
+
+    def hold(self) -> None:
+        """Be the seat's live holder from now on."""
+        with self._seating:
+            self.occupy()
+            if self.seat and not self._lease:
+                self.move_to(self.seat)
+                self.leased = True
 
     def move_to(self, name: str) -> None:
         """Become the live holder of a seat, and leave the one held so far."""
@@ -123,11 +159,13 @@ class Session:
             try:
                 with self.store.write(name, "occupy_seat") as tx:
                     epoch = self._sit(tx, name, epochs=1)
+                self.post.open_seat(name, epoch)
             except BaseException:
                 lease.release()
                 raise
-            self._release()
-            self.seat, self._lease, self._epoch = name, lease, epoch
+            if self._lease:
+                self._lease.release()
+            self.seat, self._lease, self._epoch, self._fenced = name, lease, epoch, False
 
     def rebind(self, agent: str) -> None:
         """The host gave the same session a new id. It keeps its seat, and so its authorship."""
@@ -139,11 +177,15 @@ class Session:
 
     def close(self) -> None:
         self._release()
+        if self._post:
+            self._post.close()
         if self._owns_store:
             self.store.close()
 
     def _release(self) -> None:
-        lease, self._lease = self._lease, None
+        if self._post:
+            self._post.leave()
+        lease, self._lease, self._fenced = self._lease, None, False
         if lease:
             lease.release()
 
@@ -164,6 +206,11 @@ class Session:
             pass
         seat = Seat(name, new_seat_id(), role, tx.now, self.parent)
         return replace(seat, agent=self.agent, host=self.host, root=self.place.root)
+
+
+def lease_lost(seat: str) -> Refusal:
+    step = "Call again to take the seat back if it is free; otherwise leave its work to its holder."
+    return Refusal("lease_lost", f"This session no longer holds {seat}.", step, LATER)
 
 
 def new_seat_id() -> str:

@@ -1,0 +1,65 @@
+import sys
+
+import click
+
+from goalroom.cli.common import as_option, json_option, run, show
+from goalroom.core.mail import quote
+from goalroom.core.messages import MAX_BODY_BYTES, Urgency
+from goalroom.core.refusal import invalid
+from goalroom.ops.messages import zpeer_ask, zpeer_reply
+
+
+@click.command("send")
+@click.argument("to")
+@click.argument("words", metavar="[TEXT|-]", nargs=-1)
+@click.option("--wait", is_flag=True, help="Wait for the reply and print it.")
+@click.option("--require", is_flag=True, help="Wait, and remind the seat that it owes a reply.")
+@click.option("--timeout", type=click.IntRange(1, 1800), metavar="SECONDS", help="When the message expires.")
+@click.option("--urgent", is_flag=True, help="Steer the agent within its turn.")
+@click.option("--force", "reason", metavar="REASON", help="Interrupt the agent, as far as its host allows.")
+@click.option("--room", default="default", metavar="ROOM", help="A room that both are in.")
+@click.option("--reply", is_flag=True, help="TO is the id of a message, and TEXT is its answer.")
+@as_option
+@json_option
+def command(
+    to: str,
+    words: tuple[str, ...],
+    wait: bool,
+    require: bool,
+    timeout: int | None,
+    urgent: bool,
+    reason: str | None,
+    room: str,
+    reply: bool,
+) -> None:
+    """Send a live message to the seat TO. Without TEXT, it is read from standard input."""
+    text = _read() if words in ((), ("-",)) else " ".join(words)
+    if reply:
+        replied = run(zpeer_reply, msg_id=to, message=text)
+        show(replied, replied.line)
+        return
+    urgency: Urgency = "force" if reason is not None else "urgent" if urgent else "normal"
+    asked = run(
+        zpeer_ask,
+        target_alias=to,
+        message=text,
+        mode="await" if wait else "async",
+        urgency=urgency,
+        reason=reason,
+        timeout_ms=timeout and timeout * 1000,
+        require_response=require,
+        room_id=room,
+    )
+    if asked.reply is None:
+        forced = f" {asked.interrupt}: {asked.achieved}." if asked.achieved else ""
+        show(asked, f"{asked.msg_id} accepted.{forced} `goalroom listen` shows any reply.")
+    else:
+        show(asked, f"{asked.sender} replies:\n{quote(asked.reply)}")
+
+
+def _read() -> str:
+    try:
+        with open(sys.stdin.fileno(), encoding="utf-8-sig", closefd=False) as stdin:
+            return stdin.read(MAX_BODY_BYTES + 2).removesuffix("\n")
+    except UnicodeError:
+        raise invalid("message", "The message is not UTF-8 text.") from None

@@ -1,0 +1,1 @@
+"""Live messages: a session's endpoint, what it sends and what it receives."""

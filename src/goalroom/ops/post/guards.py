@@ -1,0 +1,73 @@
+"""What a letter must pass. The sender checks before it sends, and the receiver before it accepts."""
+
+from goalroom.core import messages, routing
+from goalroom.core.messages import BLOCKER, DIRECT, REPLY, Message
+from goalroom.core.refusal import NEVER, Refusal
+from goalroom.core.seats import USER, Seat
+from goalroom.core.settings import Settings
+from goalroom.live.wire import Letter
+from goalroom.ops.base.session import lease_lost, need_seat
+from goalroom.store.tables.goals import GOALS
+from goalroom.store.tables.messages import MESSAGES
+from goalroom.store.tables.project import SETTINGS
+from goalroom.store.transaction import Transaction
+
+_SENT_SINCE = f"kind = '{DIRECT}' AND sender = ? AND sent_at > ?"
+
+
+def party(tx: Transaction, name: str) -> Seat:
+    return routing.THE_USER if name == USER else need_seat(tx, name)
+
+
+def check(tx: Transaction, letter: Letter) -> Seat:
+    """The sender's seat, if the letter may pass."""
+    message = letter.message
+    messages.check_body(letter.text)
+    if letter.reason is not None:
+        messages.check_body(letter.reason, "reason", messages.MAX_REASON_BYTES)
+    sender = party(tx, message.sender)
+    _check_lease(message, sender)
+    if message.kind == DIRECT:
+        routing.check_route(message, sender, party(tx, message.receiver))
+        _check_pace(tx, message)
+    elif (message.urgency, message.expects) != ("normal", "nothing"):
+        raise malformed()
+    elif message.kind in (REPLY, BLOCKER):
+        question = messages.check_answerable(tx.get(MESSAGES, message.reply_to), message.sender, tx.now)
+        if (question.sender, answer_kind(tx, question)) != (message.receiver, message.kind):
+            raise malformed()
+    elif message.reply_to:
+        raise malformed()
+    return sender
+
+
+def answer_kind(tx: Transaction, question: Message) -> str:
+    goal = tx.get(GOALS, question.goal_id) if question.goal_id else None
+    return messages.answer_kind(question, goal.status if goal else None)
+
+
+def malformed() -> Refusal:
+    step = "Run the same version of Goalroom in every seat."
+    return Refusal("bad_frame", "The letter does not agree with its own record.", step, NEVER)
+
+
+def _check_lease(message: Message, sender: Seat) -> None:
+    """A caller that never held the seat, such as the CLI, may send anything but force."""
+    leased = message.source.name == sender.name
+    if sender.name == USER or not (leased or message.urgency == "force"):
+        return
+    if not leased or message.source.epoch != sender.epoch:
+        raise lease_lost(sender.name)
+
+
+def _check_pace(tx: Transaction, message: Message) -> None:
+    # Counted from the records, so that a restart does not reset a limit.
+    window = message.sender, tx.now - routing.RATE_WINDOW_MS
+    settings = tx.get(SETTINGS, "project") or Settings()
+    for urgency, limit in routing.rate_limits(settings, message.urgency).items():
+        only = (" AND urgency = ?", urgency) if urgency else ("",)
+        if tx.count(MESSAGES, _SENT_SINCE + only[0], *window, *only[1:]) >= limit:
+            raise routing.rate_limited(message.sender, urgency, limit)
+    routing.check_not_repeated(
+        message, tx.first(MESSAGES, _SENT_SINCE, *window, order="sent_at DESC"), tx.now
+    )

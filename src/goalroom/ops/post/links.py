@@ -1,0 +1,106 @@
+"""How a session reaches other endpoints: Unix sockets always, and NATS if it is set."""
+
+import hmac
+import os
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack, suppress
+from typing import Literal
+
+from goalroom.core.messages import Address
+from goalroom.core.refusal import LATER, Refusal
+from goalroom.core.seats import USER, Seat
+from goalroom.live.transport import SETTING, Absent, Silent, Transport
+from goalroom.live.unix import UnixTransport
+from goalroom.live.wire import Answer, Ping, Request, Wire
+from goalroom.store.locks import make_private_folder
+
+ACK_TIMEOUT_S = 5.0
+PING_TIMEOUT_S = 1.0
+USER_LISTENERS = 4
+
+Presence = Literal["online", "stale", "offline"]
+
+
+def addresses(seat: Seat) -> list[Address]:
+    """The user has no lease, and may listen in several terminals at once."""
+    if seat.name == USER:
+        return [Address(f"{USER}:{number}") for number in range(USER_LISTENERS)]
+    return [Address(seat.name, seat.epoch)]
+
+
+def unreachable(seat: str, presence: Presence) -> Refusal:
+    if presence == "stale":
+        message = f"{seat} is running but did not acknowledge in time. Do not count on it having the message."
+        return Refusal("peer_stale", message, "Send it again later; get_peers shows who is online.", LATER)
+    step = "Put it in a file or a TODO, or send it when get_peers shows that seat online."
+    return Refusal("peer_offline", f"{seat} is offline, so nothing was sent.", step, LATER)
+
+
+class Links:
+    def __init__(self, state: str, key: bytes) -> None:
+        make_private_folder(state)
+        self._key = key
+        self.local = Wire(UnixTransport(state), key)
+        self.network = Wire(_nats(url, key), key) if (url := os.environ.get(SETTING)) else None
+        self.wire = self.network or self.local
+
+    def digest(self, text: str) -> str:
+        return hmac.digest(self._key, text.encode(), "sha256").hex()
+
+    def serve(self, address: Address, answer: Callable[[Request, bool], Answer]) -> Callable[[], None]:
+        """`answer` is told whether each request came over the local socket."""
+        with ExitStack() as stack:
+            stack.callback(self.local.serve(address, lambda request: answer(request, True)))
+            if self.network:
+                stack.callback(self.network.serve(address, lambda request: answer(request, False)))
+            return stack.pop_all().close
+
+    def presence(self, seat: Seat) -> Presence:
+        try:
+            self.ask(seat.name, addresses(seat), Ping(), PING_TIMEOUT_S)
+        except Refusal as refusal:
+            if refusal.code not in ("peer_stale", "peer_offline"):
+                raise
+            return "stale" if refusal.code == "peer_stale" else "offline"
+        return "online"
+
+    def ask(
+        self,
+        seat: str,
+        places: Iterable[Address],
+        request: Request,
+        timeout_s: float,
+        *,
+        local: bool = False,
+        everywhere: bool = False,
+    ) -> Answer:
+        """The first answer from any of the seat's places."""
+        answer, failure = None, unreachable(seat, "offline")
+        for address in dict.fromkeys(places):
+            try:
+                with suppress(Absent):
+                    given = (self.local if local else self.wire).ask(address, request, timeout_s)
+                    answer = answer or given
+            except Silent:
+                failure = unreachable(seat, "stale")
+            except Refusal as refusal:
+                failure = refusal
+            if not everywhere and (answer or failure.code != "peer_offline"):
+                break
+        if answer is None:
+            raise failure
+        return answer
+
+    def close(self) -> None:
+        self.wire.transport.close()
+
+
+def _nats(url: str, key: bytes) -> Transport:
+    try:
+        from goalroom.live.nats import NatsTransport
+    except ImportError:
+        step = f"Install Goalroom with its `cluster` extra, or unset {SETTING}."
+        raise Refusal(
+            "extra_missing", f"{SETTING} is set, but the NATS client is not installed.", step
+        ) from None
+    return NatsTransport(url, key)

@@ -1,0 +1,113 @@
+"""An endpoint's sending side. It keeps each body until that is shown, and each question until it ends."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from goalroom.core import routing
+from goalroom.core.mail import Mail, remark
+from goalroom.core.messages import DIRECT, Address, Message, unanswered
+from goalroom.core.refusal import Refusal
+from goalroom.core.seats import USER
+from goalroom.live.inbox import Inbox
+from goalroom.live.timers import Timers
+from goalroom.live.wire import Answer, Letter
+from goalroom.ops.post import links
+from goalroom.ops.post.links import Links
+from goalroom.ops.post.recording import Recorder, record
+from goalroom.store.tables.messages import MESSAGES
+
+
+@dataclass
+class Wait:
+    outcome: Mail | Refusal | None = None
+
+
+class Outbox:
+    def __init__(self, links: Links, recorder: Recorder, inbox: Inbox, timers: Timers) -> None:
+        self._links, self._recorder, self._inbox, self._timers = links, recorder, inbox, timers
+        self._bodies: dict[str, Letter] = {}
+        self._watched: dict[str, Message] = {}
+        self._waits: dict[str, Wait] = {}
+        self._lock = threading.Lock()
+
+    def send(self, letter: Letter, places: list[Address]) -> Answer:
+        message = letter.message
+        force = message.urgency == "force"
+        self._bodies[message.id], self._watched[message.id] = letter, message
+        lifetime_s = (message.expires_at - message.sent_at) / 1000
+        try:
+            everywhere = message.receiver == USER and not message.reply_to
+            answer = self._links.ask(
+                message.receiver, places, letter, links.ACK_TIMEOUT_S, local=force, everywhere=everywhere
+            )
+        except Refusal as refusal:
+            self._forget(message.id)
+            if force and self._links.network and refusal.code == "peer_offline":
+                raise routing.force_not_local(message.receiver) from None
+            raise
+        if answer.shown:
+            self._drop_body(message)
+        if message.id in self._watched:
+            self._timers.set(("sent", message.id), lifetime_s, lambda: self._expire(message))
+        if self._links.network:  # The receiver wrote its own clone's ledgers.
+            self._recorder.update_ledgers()
+        return answer
+
+    def recall(self, msg_id: str) -> Letter | None:
+        return self._bodies.get(msg_id)
+
+    @contextmanager
+    def waiting_for(self, msg_id: str) -> Iterator[Wait]:
+        """Until the block ends, this message's answer goes to the wait and not to the inbox."""
+        self._waits[msg_id] = wait = Wait()
+        try:
+            yield wait
+        finally:
+            with self._lock:
+                del self._waits[msg_id]
+
+    def conclude(self, msg_id: str, outcome: Mail | Refusal) -> bool:
+        """Whether somebody was waiting for it."""
+        self._forget(msg_id)
+        with self._lock:
+            if wait := self._waits.get(msg_id):
+                wait.outcome = outcome
+        self._inbox.wake()
+        return wait is not None
+
+    def look_at(self, msg_id: str) -> None:
+        with self._recorder.reading() as tx:
+            message = tx.get(MESSAGES, msg_id)
+        if message:
+            self._follow(message)
+
+    def _expire(self, message: Message) -> None:
+        gone = message.receiver != USER and not self._recorder.store.engine.is_held(message.receiver)
+        with self._recorder.writing() as tx:
+            if gone:
+                record(tx, message, "lost")
+            message = record(tx, message, "expired")
+        self._follow(message)
+
+    def _follow(self, message: Message) -> None:
+        if message.state in ("expired", "lost"):
+            if self._watched.pop(message.id, None) is None:
+                return
+            failure = unanswered(message)
+            if not self.conclude(message.id, failure) and message.rouse != "never":
+                text = f"{failure.message} {failure.next}"
+                self._inbox.put(remark(message, failure.code, text, rouses=message.kind == DIRECT))
+        elif message.state != "accepted":
+            self._drop_body(message)
+
+    def _drop_body(self, message: Message) -> None:
+        self._bodies.pop(message.id, None)
+        if not message.is_question:
+            self._forget(message.id)
+
+    def _forget(self, msg_id: str) -> None:
+        self._bodies.pop(msg_id, None)
+        self._watched.pop(msg_id, None)
+        self._timers.clear(("sent", msg_id))
