@@ -1,5 +1,7 @@
 import json
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -66,15 +68,15 @@ class Office:
         assert self.steps(msg_id) == list(steps)
 
     def configure(self, **limits):
-        for name, value in limits.items():
-            self.project.cli("config", name, value)
+        self.project.user.configure(settings=limits)
 
 
 @pytest.fixture(scope="session")
-def nats(tmp_path_factory):
-    server = NatsServer(tmp_path_factory.mktemp("nats"))
-    yield server
-    server.stop()
+def nats():
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        server = NatsServer(Path(folder))
+        yield server
+        server.stop()
 
 
 @pytest.fixture

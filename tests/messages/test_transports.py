@@ -32,9 +32,9 @@ def stack():
 
 
 @pytest.fixture
-def start_nats(tmp_path, stack):
+def start_nats(scratch, stack):
     def start(*args, **kwargs):
-        server = NatsServer(tmp_path / "nats", *args, **kwargs)
+        server = NatsServer(scratch / "nats", *args, **kwargs)
         stack.callback(server.stop)
         return server
 
@@ -42,9 +42,9 @@ def start_nats(tmp_path, stack):
 
 
 @pytest.fixture(params=["unix", "nats"])
-def connect(request, tmp_path, stack, start_nats):
+def connect(request, scratch, stack, start_nats):
     if request.param == "unix":
-        return lambda: UnixTransport(str(tmp_path))
+        return lambda: UnixTransport(str(scratch))
     url = start_nats().url
     return lambda: stack.enter_context(closing(NatsTransport(url, KEY)))
 
@@ -96,31 +96,31 @@ def test_only_frames_signed_for_this_address_with_this_key_are_read(connect, sta
     assert heard == [Ping()]
 
 
-def test_the_socket_is_private_and_its_path_fits_however_deep_the_project(tmp_path, stack):
-    deep = tmp_path / ("d" * 200)
+def test_the_socket_is_private_and_its_path_fits_however_deep_the_project(scratch, stack):
+    deep = scratch / ("d" * 200)
     deep.mkdir()
     transport, address = UnixTransport(str(deep)), Address("s" * 128, 10**12)
     stack.callback(transport.listen(address, bytes.upper))
     path = transport.path(address)
     assert len(path.encode()) < 104
     assert [stat.S_IMODE(os.stat(each).st_mode) for each in (os.path.dirname(path), path)] == [0o700, 0o600]
-    (tmp_path / "link").symlink_to(deep)
-    assert answers(UnixTransport(str(tmp_path / "link")), address)
-    assert not answers(UnixTransport(str(tmp_path)), address)
+    (scratch / "link").symlink_to(deep)
+    assert answers(UnixTransport(str(scratch / "link")), address)
+    assert not answers(UnixTransport(str(scratch)), address)
 
 
-def test_a_socket_folder_that_others_can_enter_is_refused(tmp_path, monkeypatch):
-    (tmp_path / "open").mkdir()
-    (tmp_path / "open").chmod(0o755)
-    monkeypatch.setattr(unix, "socket_folder", lambda: str(tmp_path / "open"))
+def test_a_socket_folder_that_others_can_enter_is_refused(scratch, monkeypatch):
+    (scratch / "open").mkdir()
+    (scratch / "open").chmod(0o755)
+    monkeypatch.setattr(unix, "socket_folder", lambda: str(scratch / "open"))
     with pytest.raises(Refusal, match="socket_folder_unsafe"):
-        UnixTransport(str(tmp_path))
+        UnixTransport(str(scratch))
 
 
-def test_garbage_oversized_frames_and_idle_connections_leave_the_socket_serving(tmp_path, stack, monkeypatch):
+def test_garbage_oversized_frames_and_idle_connections_leave_the_socket_serving(scratch, stack, monkeypatch):
     monkeypatch.setattr(unix, "READ_TIMEOUT_S", 600)  # So no answer below can be owed to a timeout.
     monkeypatch.setattr(unix, "MAX_CONNECTIONS", 16)
-    transport = UnixTransport(str(tmp_path))
+    transport = UnixTransport(str(scratch))
     stack.callback(Wire(transport, KEY).serve(ANNA, lambda request: Answer()))
 
     def connection():
@@ -175,8 +175,8 @@ def test_wrong_credentials_are_refused_without_being_quoted(start_nats, capfd):
     assert capfd.readouterr() == ("", "")
 
 
-def test_tls_is_verified_and_never_dropped(tmp_path, start_nats):
-    cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
+def test_tls_is_verified_and_never_dropped(scratch, start_nats):
+    cert, key = scratch / "cert.pem", scratch / "key.pem"
     make = "req -x509 -newkey rsa:2048 -nodes -subj /CN=nats -addext subjectAltName=IP:127.0.0.1"
     subprocess.run(
         [need("openssl"), *make.split(), "-keyout", key, "-out", cert], check=True, capture_output=True

@@ -12,6 +12,7 @@ from goalroom.core.seats import USER
 MAX_WAITING = 256
 MAX_WAITING_FROM_ONE = 64
 SYSTEM = "goalroom"
+NUDGE = "nudge"
 
 _ASKS: dict[Expects, str] = {
     "nothing": "",
@@ -42,6 +43,8 @@ class Mail(Struct, frozen=True, omit_defaults=True, rename="camel"):
 
 
 def mail_of(message: Message, role: str, text: str, reason: str | None, subject: str | None = None) -> Mail:
+    if message.kind == NUDGE and message.sender == USER:  # The user's supervisor wrote it, not the user.
+        return remark(message, NUDGE, text)
     return Mail(
         message.id,
         message.sender,

@@ -22,6 +22,7 @@ from goalroom.core.messages import (
 from goalroom.core.refusal import LATER, Refusal, invalid
 from goalroom.core.routing import DEFAULT_ROOM, Standing
 from goalroom.core.seats import MEMBERS, PLANNERS, USER, Role, Seat
+from goalroom.live import pulse
 from goalroom.ops.base.call import Call
 from goalroom.ops.base.declare import Request, mutation, procedure
 from goalroom.ops.base.results import Part, Result, page_of
@@ -206,7 +207,10 @@ def await_messages(call: Call, request: Await) -> Received:
         )
 
     timeout_s = min(min(request.timeout_ms, MAX_WAIT_MS) / 1000, longest_wait_s(call))
+    if timeout_s:
+        pulse.beat(call.place.state, endpoint.seat, "resting")
     mails = inbox.wait(arrived, timeout_s, call.cancel) or []
+    pulse.beat(call.place.state, endpoint.seat, "working")
     if not mails and not call.cancel.is_set():
         mails = inbox.take(max_chars=MAX_BODY_BYTES, at_least_one=True)  # Quiet mail, which ends no wait.
     return Received(endpoint.show(mails), status="ok" if mails else "timeout")
