@@ -33,7 +33,7 @@ class UnixTransport:
         # The inode names the project however its path is spelt, and tells it from a copy of itself.
         found = os.stat(state)
         self._project = f"{found.st_dev}:{found.st_ino}"
-        self._folder = _private(socket_folder())
+        self._folder = private_socket_folder()
 
     def path(self, address: Address) -> str:
         name = sha256(f"{self._project}:{address.name}".encode()).hexdigest()[:24]
@@ -41,7 +41,7 @@ class UnixTransport:
 
     def listen(self, address: Address, handler: Handler) -> Callable[[], None]:
         path = self.path(address)
-        folder = os.open(_private(self._folder), os.O_RDONLY)
+        folder = os.open(private_socket_folder(), os.O_RDONLY)
         try:
             fcntl.flock(folder, fcntl.LOCK_EX)  # Or two newcomers could both replace a dead socket.
             if _is_live(path):
@@ -124,7 +124,8 @@ class _Listener:
             self._slots.release()
 
 
-def _private(folder: str) -> str:
+def private_socket_folder() -> str:
+    folder = socket_folder()
     os.makedirs(folder, mode=0o700, exist_ok=True)
     found = os.lstat(folder)
     if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.getuid() or found.st_mode & 0o077:
