@@ -1,0 +1,186 @@
+import os
+import random
+import shutil
+import subprocess
+
+import pytest
+
+from goalroom.core.refusal import Refusal
+from goalroom.workspace.content import changes, committed, diff, snapshot
+from goalroom.workspace.git import head
+from goalroom.workspace.place import locate
+
+
+def changed(repo, old="HEAD"):
+    return [" ".join(change) for change in changes(repo.place, old, snapshot(repo.place))]
+
+
+def test_committing_and_cloning_keep_the_digest(tree, new_repo):
+    for path in ("new [1].py", ":(top)odd", "line\nbreak", "ignored/x", "src/__pycache__/a.pyc", ".goals/db"):
+        tree.write(path)
+    tree.write("run.sh").chmod(0o755)
+    (tree.root / "link").symlink_to("src")
+    (tree.root / "README.md").unlink()
+    digest = snapshot(tree.place)
+    assert changed(tree) == [
+        "A :(top)odd", "D README.md", "A line\nbreak", "A link", "A new [1].py", "A run.sh"
+    ]  # fmt: skip
+    commit = tree.commit()
+    assert snapshot(tree.place) == committed(tree.place, commit) == digest
+    assert snapshot(new_repo("clone", tree).place) == digest
+    assert changed(tree) == []
+
+
+def test_the_digest_is_what_git_would_commit(tree):
+    dice = random.Random(1)
+    for step in range(25):
+        path = tree.root / dice.choice(["a", "b", "src"])
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path)
+        path.unlink(missing_ok=True)
+        match dice.choice(["file", "folder", "link", "nothing"]):
+            case "file":
+                path.write_text(str(step))
+            case "folder":
+                tree.write(f"{path.name}/inner", str(step))
+            case "link":
+                path.symlink_to(".")
+        digest = snapshot(tree.place)
+        if dice.random() < 0.7:
+            tree.git("add", "-A")
+            assert tree.git("write-tree") == digest
+
+
+def test_the_users_index_is_neither_written_nor_needed_unlocked(tree):
+    tree.write("staged.py")
+    tree.git("add", "staged.py")
+    tree.write("loose.py")
+    index = tree.root / ".git/index"
+    before = index.read_bytes(), index.stat().st_mtime_ns
+    (tree.root / ".git/index.lock").touch()
+    assert changed(tree) == ["A loose.py", "A staged.py"]
+    assert (index.read_bytes(), index.stat().st_mtime_ns) == before
+
+
+def test_an_edit_of_the_same_size_in_the_same_second_is_seen(tree):
+    file = tree.root / "src/app.py"
+    tree.git("config", "core.trustctime", "false")
+    os.utime(file, (1e9, 1e9))
+    tree.commit()
+    file.write_text("two\n")
+    for path in (file, tree.root / ".git/index"):
+        os.utime(path, (1e9, 1e9))
+    assert changed(tree) == ["M src/app.py"]
+
+
+@pytest.mark.parametrize("flag", ["--assume-unchanged", "--skip-worktree"])
+def test_an_edit_hidden_from_git_is_seen(tree, flag):
+    tree.git("update-index", flag, "src/app.py", "README.md")
+    tree.write("src/app.py", "hidden\n")
+    (tree.root / "README.md").unlink()
+    assert tree.git("status", "--porcelain") == ""
+    assert changed(tree) == ["D README.md", "M src/app.py"]
+
+
+@pytest.mark.parametrize("kind", ["--sparse-index", "--no-sparse-index"])
+def test_a_sparse_checkout_has_deleted_nothing(tree, kind):
+    tree.git("sparse-checkout", "set", "--cone", kind, "docs")
+    assert not (tree.root / "src").exists()
+    tree.write("docs/new.md")
+    assert changed(tree) == ["A docs/new.md"]
+
+
+def test_a_tracked_file_counts_even_if_ignored(tree):
+    tree.write("ignored/kept")
+    tree.git("add", "-f", "ignored/kept")
+    tree.commit()
+    tree.write("ignored/kept", "edited")
+    assert changed(tree) == ["M ignored/kept"]
+
+
+def test_an_unfinished_merge_counts_as_it_stands(tree):
+    base = head(tree.place)
+    tree.write("src/app.py", "left\n")
+    left = tree.commit()
+    tree.git("checkout", "-q", base)
+    tree.write("src/app.py", "right\n")
+    tree.commit()
+    with pytest.raises(subprocess.CalledProcessError):
+        tree.git("merge", left)
+    assert "+<<<<<<<" in diff(tree.place, "HEAD", snapshot(tree.place))
+
+
+def test_a_state_directory_in_the_worktree_is_not_content(tree, monkeypatch):
+    monkeypatch.setenv("GOALS_STATE_DIR", str(tree.root / "var/state"))
+    for path in ("var/state/db", "var/other", ".pi/coms/status.jsonl", ".pi/settings.json"):
+        tree.write(path)
+    assert changed(tree) == ["A .pi/settings.json", "A var/other"]
+
+
+def test_a_leftover_is_left_out_only_while_it_is_unchanged(tree):
+    clean = snapshot(tree.place)
+    tree.write("report.xml")
+    leftovers = (("report.xml", tree.git("hash-object", "report.xml")),)
+    assert snapshot(tree.place, leftovers) == clean
+    assert committed(tree.place, tree.commit(), leftovers) == clean
+    tree.write("report.xml", "by hand")
+    assert snapshot(tree.place, leftovers) != clean
+
+
+def test_edits_in_a_submodule_count(tree, new_repo):
+    library = new_repo("library")
+    library.write("lib.py")
+    library.commit()
+    tree.git("-c", "protocol.file.allow=always", "submodule", "add", "-q", str(library.root), "vendor")
+    tree.commit()
+    digests = [snapshot(tree.place)]
+    assert digests == [tree.git("rev-parse", "HEAD^{tree}")] == [snapshot(new_repo("clone", tree).place)]
+    for text in ("edit", "another"):
+        tree.write("vendor/lib.py", text)
+        digests.append(snapshot(tree.place))
+    assert len(set(digests)) == 3
+    assert changed(tree) == ["M vendor"]
+
+
+def test_a_nested_repository_counts_but_a_peers_worktree_does_not(tree, new_repo):
+    tree.git("worktree", "add", "-q", "trees/peer")
+    assert changed(tree) == []
+    inner = new_repo("project/inner")
+    empty = snapshot(tree.place)
+    inner.write("x")
+    assert snapshot(tree.place) != empty
+    assert changed(tree) == ["A inner"]
+
+
+def test_a_rename_is_a_deletion_and_an_addition(tree):
+    tree.git("config", "diff.renames", "copies")
+    tree.git("mv", "src/app.py", "app.py")
+    assert changed(tree) == ["A app.py", "D src/app.py"]
+    patch = diff(tree.place, "HEAD", snapshot(tree.place), ("src",))
+    assert "-one" in patch
+    assert "+one" not in patch
+
+
+def test_a_repository_without_commits_has_content(new_repo):
+    fresh = new_repo("fresh")
+    assert (head(fresh.place), changed(fresh, None)) == (None, [])
+    fresh.write("a")
+    assert changed(fresh, None) == ["A a"]
+
+
+def test_a_git_hooks_environment_does_not_redirect_us(tree, new_repo, monkeypatch):
+    expected, other = (snapshot(tree.place), head(tree.place)), new_repo("other")
+    monkeypatch.setenv("GIT_DIR", str(other.root / ".git"))
+    monkeypatch.setenv("GIT_WORK_TREE", str(other.root))
+    monkeypatch.setenv("GIT_INDEX_FILE", str(other.root / "index"))
+    assert (snapshot(tree.place), head(tree.place)) == expected
+
+
+def test_trouble_with_git_is_a_refusal(tree, scratch, monkeypatch):
+    with pytest.raises(Refusal, match="git_failed"):
+        changes(tree.place, "0" * 40, snapshot(tree.place))
+    with pytest.raises(Refusal, match="git_required"):
+        snapshot(locate(str(scratch)))
+    monkeypatch.setenv("PATH", "")
+    with pytest.raises(Refusal, match="git_required"):
+        snapshot(tree.place)
