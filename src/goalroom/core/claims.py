@@ -30,6 +30,8 @@ class Claim(Record, frozen=True):
     evidence_refs: tuple[str, ...] = ()
     validation_commands: tuple[str, ...] = ()
     no_ship: bool = False
+    clone: str | None = None
+    """The clone that `root` is in, unless `root` names a commit."""
 
 
 class Validation(Record, frozen=True, rename="camel"):

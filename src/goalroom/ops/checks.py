@@ -2,7 +2,7 @@
 
 from goalroom.core.seats import MEMBERS
 from goalroom.core.todos import Todo
-from goalroom.ops.base import settling, targets, verifying
+from goalroom.ops.base import owning, settling, targets, verifying
 from goalroom.ops.base.call import Call
 from goalroom.ops.base.declare import query
 from goalroom.ops.base.results import Result
@@ -39,7 +39,7 @@ def run_checks(call: Call, request: OfTodo) -> Checked:
             goal.id,
             order="status DESC",
         )
-    root = call.place.root
+    root = owning.root_of(call)
     if todo is None:
         # A reviewer judges the proposer's worktree, wherever the reviewer sits.
         binding = goal.binding if goal.status == "ready_for_oracle" else None
@@ -50,7 +50,7 @@ def run_checks(call: Call, request: OfTodo) -> Checked:
         and todo.attempt_id
         and (claim := call.tx.need(ATTEMPTS, todo.attempt_id).claim)
     ):
-        root, commands = claim.root, settling.claim_checks(call, goal, todo, claim)
+        root, commands = verifying.root_of(call, claim), settling.claim_checks(call, goal, todo, claim)
     else:
         commands = verifying.unwaived(call, goal, todo.path, todo.validation_commands)
     verified = verifying.verify(call, root, commands, todo if goal.status != "complete" else None)

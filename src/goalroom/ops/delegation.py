@@ -5,15 +5,17 @@ from typing import Annotated, Any
 
 from msgspec import Meta, field
 
-from goalroom.core import claims, goals, transitions
+from goalroom import workspace
+from goalroom.core import claims, goals, pools, transitions
 from goalroom.core.checks import Waiver, check_approved
 from goalroom.core.claims import Attempt, Claim
 from goalroom.core.plan_text import tidy
+from goalroom.core.pools import Assignment
 from goalroom.core.records import replace
 from goalroom.core.refusal import LATER, NEVER, Refusal, invalid
 from goalroom.core.seats import DOERS, LEADERS, PLANNERS, Caller, Seat
 from goalroom.core.todos import UNSTARTED, Policy, Todo, TodoStatus
-from goalroom.ops.base import settling, targets, verifying
+from goalroom.ops.base import owning, settling, targets, verifying
 from goalroom.ops.base.call import Call
 from goalroom.ops.base.declare import Id, Lines, Text, mutation
 from goalroom.ops.base.plan import Plan, first_in
@@ -21,8 +23,11 @@ from goalroom.ops.base.results import Result
 from goalroom.ops.base.session import need_seat
 from goalroom.ops.base.targets import Name, OnGoal, OnTodo, TodoRef, payload
 from goalroom.store.tables.goals import ATTEMPTS, GOALS, TODOS, WAIVERS
+from goalroom.store.tables.pools import ASSIGNMENTS, POOLS
 from goalroom.store.tables.project import SEATS
 from goalroom.workspace.paths import normalise
+
+Commit = Annotated[str, Meta(pattern=r"\A[0-9a-fA-F]{7,64}\Z")]
 
 _RECEIPT_TOOL = "recover_goal_todo_delegation"
 
@@ -37,6 +42,8 @@ def launch(plan: Plan, todo: Todo, attempt: Attempt) -> Todo:
     transitions.check_user_not_asked(todo, plan.call.caller)
     transitions.check_not_waiting(todo)
     tx = plan.tx
+    if own := owning.assignment_of(tx, attempt.seat):
+        pools.check_can_do(own, todo.path, todo.paths)
     if tx.get(ATTEMPTS, attempt.id):
         raise Refusal("attempt_already_launched", f"{attempt.id} exists.", "Leave attempt_id out.")
     if todo.attempt_id and (earlier := tx.need(ATTEMPTS, todo.attempt_id)).status in claims.RETURNABLE:
@@ -55,6 +62,10 @@ def new_attempt(plan: Plan, todo: Todo, parent: str, seat: str | None) -> Attemp
     attempt_id, tx = f"att_{os.urandom(6).hex()}", plan.tx
     attempt = Attempt(attempt_id, plan.goal.id, todo.id, parent, todo.validation_policy, tx.seq, tx.now, seat)
     return replace(attempt, auto_accept=todo.auto_accept)
+
+
+def announce(call: Call, todo: Todo) -> None:
+    call.tell(todo.assignee, "assignment", f"TODO {todo.path} is yours. Call start_goal_todo for its terms.")
 
 
 class Link(OnTodo, frozen=True):
@@ -90,7 +101,7 @@ def link_goal_todo_delegation(call: Call, request: Link) -> Linked:
     parent = caller.name
     if request.agent:
         seat = need_seat(call.tx, request.agent)
-        _check_child(caller, seat)
+        check_child(caller, seat)
         parent = (seat.parent or parent) if caller.is_user else parent
     attempt = replace(
         new_attempt(plan, todo, parent, request.agent),
@@ -107,12 +118,12 @@ def link_goal_todo_delegation(call: Call, request: Link) -> Linked:
         call.tx.put(WAIVERS, Waiver(plan.goal.id, todo.path, "validation_policy"))
     attempt = replace(attempt, id=request.attempt_id or attempt.id)
     todo = launch(plan, todo, attempt)
-    call.tell(attempt.seat, "assignment", f"TODO {todo.path} is yours. Call start_goal_todo for its terms.")
+    announce(call, todo)
     node = Node(todo.id, todo.path, todo.status)
     return Linked(attempt.id, attempt.policy, node, attempt.seat, attempt.run_id, attempt.depth)
 
 
-def _check_child(caller: Caller, seat: Seat) -> None:
+def check_child(caller: Caller, seat: Seat) -> None:
     if seat.role not in DOERS:
         raise invalid("agent", f"{seat.name} is an {seat.role}, which only reviews.", "Name a worker.")
     if seat.parent != caller.name and not caller.is_user:
@@ -137,6 +148,8 @@ class Started(Result):
     acceptance_criteria: tuple[str, ...] = field(default=(), name="acceptance_criteria")
     validation_commands: tuple[str, ...] = field(default=(), name="validation_commands")
     paths: tuple[str, ...] = ()
+    worktree: str | None = None
+    owned_paths: tuple[str, ...] = field(default=(), name="owned_paths")
     next: str | None = None
 
 
@@ -146,7 +159,7 @@ def start_goal_todo(call: Call, request: Start) -> Started:
     caller = call.caller
     goal = targets.need_goal(call, request)
     targets.check_cas(call, request.cas, goal)
-    plan = Plan(call, goal)
+    plan, own = Plan(call, goal), owning.assignment_of(call.tx, caller.name)
     goals.check_status(goal, goals.WORKABLE)
     named = targets.need_todo(call, goal, request) if targets.names_todo(request) else None
     assigned = named or call.tx.first(
@@ -157,7 +170,7 @@ def start_goal_todo(call: Call, request: Start) -> Started:
     elif caller.role in LEADERS:
         todo = _take_own(plan, named)
     else:
-        todo = _take_for_parent(plan, named)
+        todo = _take_for_parent(plan, named, own)
     if todo is None:
         return Started(status="none_ready", next="Nothing is ready for you. Wait for a message, or stop.")
     started = Started(todo.id, todo.path, todo.title, todo.status, paths=todo.paths)
@@ -167,6 +180,11 @@ def start_goal_todo(call: Call, request: Start) -> Started:
     )
     if todo.status == "delegated":
         started.attempt_id, started.validation_policy = todo.attempt_id, todo.validation_policy
+    if own:
+        started.worktree, started.owned_paths = own.root, own.owned_paths
+        branch = call.tx.need(POOLS, own.goal_id).branch
+        if own.root and not call.outside(workspace.merging.catch_up, call.place, own.root, branch):
+            started.next = "Your worktree lacks merged work. Call update_worktree to get it."
     return started
 
 
@@ -192,14 +210,14 @@ def _take_own(plan: Plan, named: Todo | None) -> Todo | None:
     return plan.save(todo, replace(plan.credit(todo), status="in_progress", assignee=caller.name))
 
 
-def _take_for_parent(plan: Plan, named: Todo | None) -> Todo | None:
+def _take_for_parent(plan: Plan, named: Todo | None, own: Assignment | None) -> Todo | None:
     caller = plan.call.caller
     parent = plan.tx.get(SEATS, caller.parent)
     if parent is None or not goals.may_plan(
         Caller(parent.name, parent.role, parent.parent, parent.named), plan.goal
     ):
         raise goals.not_yours(caller, plan.goal)
-    todo = named or first_in(plan.tx, plan.goal.id, "subagent", leaves_only=True)
+    todo = named or owning.next_for(plan.tx, plan.goal.id, own)
     if todo is None:
         return None
     _check_free(todo, caller)
@@ -243,6 +261,7 @@ class Return(OnGoal, frozen=True):
     evidence_refs: Lines | None = None
     validation_commands: Lines | None = None
     no_ship: bool | None = None
+    commit: Commit | None = None
 
     def fingerprint(self, call: Call) -> tuple[str, dict[str, Any]]:
         return _RECEIPT_TOOL, payload(call, self, rename={"expected_attempt_id": "attempt_id"})
@@ -262,9 +281,10 @@ class Returned(Result):
 
 @mutation(Return, DOERS)
 def return_goal_todo_claim(call: Call, request: Return) -> Returned:
-    """Hand in your attempt for review. Name the paths that you changed."""
+    """Hand in your attempt for review. Name the paths that you changed and, from another
+    clone, the commit that you pushed."""
     plan, todo, attempt = need_attempt(call, request.expected_attempt_id, request)
-    caller, root = call.caller, call.place.root
+    caller = call.caller
     if caller.name != attempt.seat and (attempt.seat or caller.parent != attempt.parent):
         whose = attempt.seat or f"a child of {attempt.parent}"
         raise Refusal(
@@ -274,17 +294,23 @@ def return_goal_todo_claim(call: Call, request: Return) -> Returned:
     hashed = claims.claim_hash(request.claim_text, request.claim_hash)
     commands, evidence = tidy(request.validation_commands), tidy(request.evidence_refs)
     check_approved(commands, call.settings.approved_checks)
+    own, worktree = owning.assignment_of(call.tx, caller.name), owning.root_of(call)
+    root = verifying.at_commit(need_commit(call, request.commit)) if request.commit else worktree
     verifying.require_evidence(call, root, plan.goal, evidence)
-    declared = [normalise(call.place, path) for path in tidy(request.paths)]
+    declared = [normalise(call.place.worktree(worktree), path) for path in tidy(request.paths)]
+    if own:
+        _hold_to_pool(call, own, todo, request.commit)
     paths = tidy(
         [
             *todo.paths,
             *declared,
+            *(own.owned_paths if own else ()),
             *verifying.edited_by(call, plan.goal, caller.name, caller.agent, attempt.seq),
         ]
     )
     content = verifying.content_of(call, root)
     claim = Claim(hashed, call.tx.now, root, content, paths, evidence, commands, bool(request.no_ship))
+    claim = replace(claim, clone=None if request.commit else verifying.this_clone(call))
     if earlier := attempt.claim:  # Returning again must not shed a check that failed.
         claim = replace(claim, validation_commands=tidy([*earlier.validation_commands, *commands]))
 
@@ -299,6 +325,21 @@ def return_goal_todo_claim(call: Call, request: Return) -> Returned:
     for reader in readers:
         call.tell(reader, f"claim on TODO {todo.path}", request.claim_text or f"Claim {hashed}.")
     return Returned(attempt.id, hashed, attempt.policy, Node(todo.id, todo.path, todo.status))
+
+
+def need_commit(call: Call, name: str) -> str:
+    """The full id of a commit in the caller's clone."""
+    if commit := call.outside(workspace.git.commit_of, call.place, name):
+        return commit
+    raise invalid("commit", f"This clone has no commit {name}.", "Pass what `git rev-parse HEAD` prints.")
+
+
+def _hold_to_pool(call: Call, own: Assignment, todo: Todo, commit: str | None) -> None:
+    """Another clone may lack the pool's branch, so its work is held to the plan when it is accepted."""
+    if own.root and commit:
+        raise invalid("commit", "A claim from a pool's worktree is about its files.", "Leave commit out.")
+    if not own.root or owning.require_owned(call, own, own.root):
+        call.tx.put(ASSIGNMENTS, replace(own, unmerged_todos=tidy([*own.unmerged_todos, todo.id])))
 
 
 def oracles_of(call: Call, leader: str | None) -> list[str]:

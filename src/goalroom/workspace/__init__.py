@@ -9,9 +9,13 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from goalroom.workspace import checks as checks
+    from goalroom.workspace import clones as clones
     from goalroom.workspace import content as content
     from goalroom.workspace import evidence as evidence
     from goalroom.workspace import git as git
+    from goalroom.workspace import merging as merging
+    from goalroom.workspace import work as work
+    from goalroom.workspace import worktrees as worktrees
 else:
 
     def __getattr__(name):

@@ -2,7 +2,6 @@
 
 import os
 import re
-import threading
 from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
@@ -10,7 +9,7 @@ from typing import NamedTuple
 from goalroom.core.paths import listed
 from goalroom.core.refusal import LATER, Refusal
 from goalroom.workspace import content, git
-from goalroom.workspace.command import Run, Terms, run_command
+from goalroom.workspace.command import Flag, Run, Terms, run_command
 from goalroom.workspace.place import Place
 
 __all__ = ["Outcome", "Run", "run_checks"]
@@ -36,7 +35,7 @@ def run_checks(
     env_names: tuple[str, ...],
     sandboxed: bool,
     progress: Callable[[str], None],
-    cancelled: threading.Event,
+    cancelled: Flag,
 ) -> Outcome:
     """Run every command, again if need be, until the content is the same before and after.
 

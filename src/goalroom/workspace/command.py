@@ -7,11 +7,11 @@ import shlex
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
+from goalroom.core.network import SECRET_SETTINGS
 from goalroom.core.refusal import LATER, Refusal, invalid
 from goalroom.workspace import sandbox
 from goalroom.workspace.place import Place
@@ -41,17 +41,21 @@ class Run(NamedTuple):
     timed_out: bool
 
 
+class Flag(Protocol):
+    def is_set(self) -> bool: ...
+
+
 class Terms(NamedTuple):
     timeout_s: int
     env_names: tuple[str, ...]
     sandboxed: bool
     progress: Callable[[str], None]
-    cancelled: threading.Event
+    cancelled: Flag
 
 
 def run_command(place: Place, command: str, terms: Terms) -> Run:
     argv = _words(command)
-    names = BUILD_VARIABLES.union(terms.env_names)
+    names = BUILD_VARIABLES.union(terms.env_names).difference(SECRET_SETTINGS)
     env = {name: value for name, value in os.environ.items() if name in names} | {"GOALROOM_CHECK": "1"}
     if not terms.sandboxed:
         return _watch(place, command, argv, env, terms)

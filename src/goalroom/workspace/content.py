@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
-from goalroom.core.paths import EVERYTHING, within
+from goalroom.core.paths import within
 from goalroom.workspace import git
 from goalroom.workspace.place import Place, locate
 
@@ -126,15 +126,6 @@ def without(place: Place, tree: str, leftovers: Leftovers) -> str:
         return index.git("write-tree")
 
 
-def narrow(place: Place, tree: str, paths: tuple[str, ...]) -> str:
-    """The digest of only these paths of `tree`; with none, of all of it."""
-    if not paths or EVERYTHING in paths:
-        return tree
-    with private_index(place) as index:
-        index.put(entries(place, tree, paths))
-        return index.git("write-tree")
-
-
 def entries(place: Place, tree: str, paths: Iterable[str]) -> list[Entry]:
     """The files of `tree` at or under `paths`."""
     wanted, found = list(paths), []
@@ -159,8 +150,7 @@ def diff(place: Place, old: str | None, new: str, paths: tuple[str, ...] = ()) -
 
 def _compare(place: Place, old: str | None, new: str, *options: str, paths: tuple[str, ...] = ()) -> str:
     start = committed(place, old or "--empty")
-    compare = ("-c", "core.quotePath=false", "diff-tree", "-r", "--no-renames", "--ignore-submodules=none")
-    return git.run(place, *compare, *options, start, new, "--", *paths)
+    return git.run(place, *git.DIFF, *options, start, new, "--", *paths)
 
 
 def _own(place: Place) -> tuple[str, ...]:

@@ -4,6 +4,7 @@ import os
 import subprocess
 from collections.abc import Iterable, Mapping
 
+from goalroom.core.network import SECRET_SETTINGS
 from goalroom.core.refusal import LATER, Refusal
 from goalroom.workspace.place import Place
 
@@ -20,6 +21,9 @@ _ALWAYS = {
     "GIT_TERMINAL_PROMPT": "0",
     "LC_ALL": "C",
 }
+DIFF = ("-c", "core.quotePath=false", "diff-tree", "-r", "--no-renames", "--ignore-submodules=none")
+NO_HOOKS = ("-c", "core.hooksPath=/dev/null")
+"""Hooks are code that the user did not approve as a check, and would run outside any sandbox."""
 
 
 def attempt(
@@ -37,7 +41,8 @@ def attempt(
             "Run `git init` there, then call again.",
             LATER,
         )
-    inherited = {name: value for name, value in os.environ.items() if name not in _INHERITED}
+    withheld = _INHERITED.union(SECRET_SETTINGS)
+    inherited = {name: value for name, value in os.environ.items() if name not in withheld}
     try:
         return subprocess.run(
             ["git", "-C", place.root, *args],
@@ -89,3 +94,19 @@ def commit_of(place: Place, name: str) -> str | None:
 
 def head(place: Place) -> str | None:
     return commit_of(place, "HEAD")
+
+
+def is_ancestor(place: Place, older: str, newer: str) -> bool:
+    return not attempt(place, "merge-base", "--is-ancestor", older, newer).returncode
+
+
+def unmerged(place: Place) -> list[str]:
+    return sorted({line.partition("\t")[2] for line in split(run(place, "ls-files", "-z", "--unmerged"))})
+
+
+def identity(place: Place) -> dict[str, str]:
+    """The variables that let git commit where the user has not told it who they are."""
+    if not attempt(place, "var", "GIT_COMMITTER_IDENT").returncode:
+        return {}
+    stand_in = {"NAME": "Goalroom", "EMAIL": "goalroom@localhost"}
+    return {f"GIT_{role}_{key}": value for role in ("AUTHOR", "COMMITTER") for key, value in stand_in.items()}

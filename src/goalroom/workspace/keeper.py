@@ -13,17 +13,14 @@ import threading
 from contextlib import suppress
 
 PR_SET_CHILD_SUBREAPER = 36
-MARK = "GOALROOM_CHECK_KEEPER"
+MARK = "GOALROOM_KEPT_BY"
 NOT_STARTED = 127
 
 
 def main(argv: list[str]) -> int:
-    if sys.platform == "linux":
-        # Orphans now become our children instead of init's, even those in a session of their own.
-        ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    env = {**os.environ, MARK: str(os.getpid())}
+    adopt_orphans()
     try:
-        command = subprocess.Popen(argv, stdin=subprocess.DEVNULL, env=env, process_group=0)
+        command = subprocess.Popen(argv, stdin=subprocess.DEVNULL, process_group=0)
     except OSError as error:
         print(f"Cannot run {argv[0]}: {error.strerror}. Checks run without a shell.")
         return NOT_STARTED
@@ -31,11 +28,20 @@ def main(argv: list[str]) -> int:
     status = command.wait()
     with suppress(OSError):
         os.killpg(command.pid, signal.SIGKILL)
-    if sys.platform == "linux":
-        _end_adopted()
-    else:
-        _end_marked()
+    end_descendants()
     return status if status >= 0 else 128 - status
+
+
+def adopt_orphans() -> None:
+    """Call this before starting anything that `end_descendants` is to find."""
+    if sys.platform == "linux":
+        # Orphans now become our children instead of init's, even those in a session of their own.
+        ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    os.environ[f"{MARK}_{os.getpid()}"] = "1"
+
+
+def end_descendants() -> None:
+    (_end_adopted if sys.platform == "linux" else _end_marked)()
 
 
 def _watch_lifeline(command: subprocess.Popen[bytes]) -> None:
@@ -62,7 +68,7 @@ def _end_marked() -> None:
 
     for process in psutil.process_iter():
         with suppress(psutil.Error, OSError):
-            if process.environ().get(MARK) == str(os.getpid()):
+            if process.pid != os.getpid() and f"{MARK}_{os.getpid()}" in process.environ():
                 process.kill()
 
 

@@ -9,20 +9,23 @@ from goalroom.core.records import replace
 from goalroom.core.refusal import NEVER, Refusal
 from goalroom.core.seats import USER
 from goalroom.core.todos import Todo
-from goalroom.ops.base import verifying
+from goalroom.ops.base import owning, verifying
 from goalroom.ops.base.call import Call
 from goalroom.ops.base.plan import Plan
 from goalroom.store.tables.goals import ATTEMPTS
 
 
-def claim_checks(call: Call, goal: Goal, todo: Todo, claim: Claim) -> tuple[str, ...]:
-    return verifying.unwaived(call, goal, todo.path, [*todo.validation_commands, *claim.validation_commands])
+def claim_checks(call: Call, goal: Goal, todo: Todo, claim: Claim | None) -> tuple[str, ...]:
+    added = claim.validation_commands if claim else ()
+    return verifying.unwaived(call, goal, todo.path, [*todo.validation_commands, *added])
 
 
 def check_fresh(call: Call, attempt: Attempt, now: str | None = None) -> None:
     assert attempt.claim
     claim = attempt.claim
-    if changed := verifying.changed_since(call, claim.root, claim.content, claim.paths, now):
+    if changed := verifying.changed_since(
+        call, verifying.root_of(call, claim), claim.content, claim.paths, now
+    ):
         step = (
             f"Have {attempt.seat} return the claim again, naming its paths if peers edit here; or reject it."
         )
@@ -51,10 +54,13 @@ def accept(plan: Plan, todo: Todo, attempt: Attempt, *, automatically: bool = Fa
         _check_may_settle(plan, attempt)
     claims.check_acceptable(attempt, todo.path)
     check_fresh(call, attempt)
+    root = verifying.root_of(call, claim)
+    if own := owning.assignment_of(call.tx, attempt.seat):
+        owning.require_owned(call, own, root)  # An edit to another's file could be why the checks pass.
     evidence = tidy([*todo.evidence_refs, *claim.evidence_refs])
-    verifying.require_evidence(call, claim.root, plan.goal, evidence)
+    verifying.require_evidence(call, root, plan.goal, evidence)
     if commands := claim_checks(call, plan.goal, todo, claim):
-        verified = verifying.require_passing(call, claim.root, commands, todo)
+        verified = verifying.require_passing(call, root, commands, todo)
         check_fresh(call, attempt, verified.content)
 
     call.tx.put(ATTEMPTS, replace(attempt, status="accepted", settled_at=call.tx.now))

@@ -1,8 +1,12 @@
-"""What a handler learns from the workspace: content, check results and whether evidence exists."""
+"""What a handler learns from the workspace: content, check results and whether evidence exists.
+
+A `root` is the path of a worktree, or `commit:ID` for work that is known only by its commit.
+"""
 
 import os
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple, Protocol
 
 from goalroom import workspace
 from goalroom.core import checks
@@ -17,6 +21,7 @@ from goalroom.ops.base import lineage
 from goalroom.ops.base.call import Call
 from goalroom.ops.base.results import Part
 from goalroom.store.tables.goals import CHECK_RUNS, EDITS, INHERITED_CHECKS, LEFTOVERS, TODOS, WAIVERS
+from goalroom.workspace.place import Place
 
 
 class CheckView(Part):
@@ -34,6 +39,36 @@ class Verified(NamedTuple):
     @property
     def failures(self) -> list[CheckView]:
         return [check for check in self.checks if check.exit_code]
+
+
+class Bound(Protocol):
+    """A claim, or a proposal's binding."""
+
+    @property
+    def root(self) -> str: ...
+    @property
+    def content(self) -> str: ...
+    @property
+    def clone(self) -> str | None: ...
+
+
+def at_commit(commit: str) -> str:
+    return f"commit:{commit}"
+
+
+def commit_at(root: str) -> str | None:
+    return root.removeprefix("commit:") if root.startswith("commit:") else None
+
+
+def this_clone(call: Call) -> str:
+    return workspace.clones.identity(call.place)
+
+
+def root_of(call: Call, bound: Bound) -> str:
+    """Where the caller can reach bound work: in its worktree or, from another clone, in a commit."""
+    if bound.clone is None or bound.clone == this_clone(call):
+        return bound.root
+    return at_commit(call.outside(workspace.clones.find, call.place, bound.content))
 
 
 def unwaived(call: Call, goal: Goal, todo_path: str, commands: Iterable[str]) -> tuple[str, ...]:
@@ -76,22 +111,26 @@ def changed_since(
 def verify(call: Call, root: str, commands: tuple[str, ...], todo: Todo | None = None) -> Verified:
     """Run whichever commands have not passed on the worktree's content."""
     checks.check_approved(commands, call.settings.approved_checks)
-    return call.outside(_verify, call, root, commands, todo.id if todo else None)
+    todo_id = todo.id if todo else None
+    if commit := commit_at(root):
+        return call.outside(_verify_commit, call, commit, commands, todo_id)
+    return call.outside(_verify, call, root, commands, todo_id)
 
 
 def require_passing(call: Call, root: str, commands: tuple[str, ...], todo: Todo | None = None) -> Verified:
     verified = verify(call, root, commands, todo)
-    if failures := verified.failures:
-        message = "; ".join(
-            f"`{shorten(check.command)}` exited with {check.exit_code}" for check in failures[:3]
-        )
+    if verified.failures:
         step = "Fix what the output shows and call again. Only the user can waive a check (`goalroom waive`)."
         if todo and todo.status == "claim_returned":
             step = f"Reject the claim, or have {todo.assignee} fix what the output shows and return it again."
-        raise Refusal(
-            "check_failed", f"{message}.", step, LATER, command=failures[0].command, tail=failures[0].tail
-        )
+        raise check_failed(verified.failures, step)
     return verified
+
+
+def check_failed(failures: Sequence[CheckView], step: str) -> Refusal:
+    message = "; ".join(f"`{shorten(check.command)}` exited with {check.exit_code}" for check in failures[:3])
+    first = failures[0]
+    return Refusal("check_failed", f"{message}.", step, LATER, command=first.command, tail=first.tail)
 
 
 def require_evidence(call: Call, root: str, goal: Goal, refs: Iterable[str]) -> None:
@@ -113,11 +152,31 @@ def content_changed(code: str, what: str, changed: list[str], step: str, **detai
 
 
 def _snapshot(call: Call, root: str, leftovers: tuple[tuple[str, str], ...]) -> str:
-    return workspace.content.snapshot(call.place.worktree(root), leftovers)
+    if commit := commit_at(root):
+        return workspace.content.committed(_place(call, root), commit)
+    return workspace.content.snapshot(_place(call, root), leftovers)
+
+
+def _place(call: Call, root: str) -> Place:
+    """A place where git knows what `root` holds."""
+    if commit := commit_at(root):
+        workspace.clones.fetch(call.place, commit)
+        return call.place
+    return call.place.worktree(root)
+
+
+@contextmanager
+def _checked_out(call: Call, root: str) -> Iterator[Place]:
+    place = _place(call, root)
+    if commit := commit_at(root):
+        with workspace.worktrees.scratch(place, f"commit-{commit[:2]}", commit, call.cancel) as scratch:
+            yield scratch
+    else:
+        yield place
 
 
 def _changes(call: Call, root: str, old: str | None, new: str) -> Sequence[tuple[str, str]]:
-    return workspace.content.changes(call.place.worktree(root), old, new)
+    return workspace.content.changes(_place(call, root), old, new)
 
 
 def changes_between(call: Call, root: str, old: str | None, new: str) -> Sequence[tuple[str, str]]:
@@ -125,7 +184,8 @@ def changes_between(call: Call, root: str, old: str | None, new: str) -> Sequenc
 
 
 def _unresolved(call: Call, root: str, refs: tuple[str, ...]) -> list[str]:
-    return workspace.evidence.unresolved(call.place.worktree(root), refs)
+    with _checked_out(call, root) as place:
+        return workspace.evidence.unresolved(place, refs)
 
 
 def recorded(call: Call, content: str, commands: Iterable[str]) -> list[CheckView]:
@@ -150,6 +210,28 @@ def _verify(call: Call, root: str, commands: tuple[str, ...], todo_id: str | Non
     return Verified(content, list(results.values()))
 
 
+def _verify_commit(call: Call, commit: str, commands: tuple[str, ...], todo_id: str | None) -> Verified:
+    with _checked_out(call, at_commit(commit)) as place:
+        return verify_checkout(call, place, commands, todo_id)
+
+
+def verify_checkout(
+    call: Call, place: Place, commands: tuple[str, ...], todo_id: str | None = None
+) -> Verified:
+    """Run every command in a scratch checkout. A pass elsewhere may have leant on files that git lacks."""
+    content = workspace.content.committed(place, "HEAD")
+    verified = _run(call, place.root, commands, todo_id)
+    with call.reading():
+        litter = leftovers_in(call, place.root)
+    changes = workspace.content.changes(place, content, verified.content)
+    rewritten = [path for status, path in changes if status != "A" and path not in litter]
+    if rewritten and not verified.failures:
+        message = f"The checks rewrite {listed(rewritten)}, so their pass is not about what was committed."
+        step = "Its author runs the checks, keeps what they write, and hands the work in again."
+        raise Refusal("content_changing", message, step, LATER)
+    return verified._replace(content=content)
+
+
 def _run(call: Call, root: str, commands: tuple[str, ...], todo_id: str | None) -> Verified:
     with call.writing() as tx:
         # Sealed first, so that a caller cannot watch a check fail and then drop it. It is no change to
@@ -170,7 +252,7 @@ def _run(call: Call, root: str, commands: tuple[str, ...], todo_id: str | None) 
             env_names=settings.check_env,
             sandboxed=call.caller.sandboxed,
             progress=call.progress,
-            cancelled=call.cancel,  # type: ignore[arg-type]
+            cancelled=call.cancel,
         )
     finally:
         anchor.release()

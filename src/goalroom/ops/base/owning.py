@@ -1,0 +1,106 @@
+"""Who owns which paths, and who is confined to which worktree."""
+
+from collections.abc import Sequence
+
+from goalroom import workspace
+from goalroom.core import pools
+from goalroom.core.goals import Goal
+from goalroom.core.paths import listed
+from goalroom.core.pools import Assignment, Delta, Pool
+from goalroom.core.refusal import LATER, Refusal
+from goalroom.core.todos import PARENT_RANK, Todo
+from goalroom.ops.base import verifying
+from goalroom.ops.base.call import Call
+from goalroom.ops.base.plan import first_in
+from goalroom.store.tables.goals import TODOS
+from goalroom.store.tables.pools import ASSIGNMENTS, IN_FORCE, POOLS, assignments
+from goalroom.store.tables.project import SEATS
+from goalroom.store.transaction import Transaction
+
+_PAGE = 64
+
+
+def assignment_of(tx: Transaction, seat: str | None) -> Assignment | None:
+    """The seat's assignment. A worker's subagents work under the worker's."""
+    while (found := tx.get(SEATS, seat)) and found.role == "worker":
+        if own := tx.first(ASSIGNMENTS, f"seat = ? AND {IN_FORCE}", seat):
+            return own
+        seat = found.parent
+    return None
+
+
+def root_of(call: Call) -> str:
+    """Where the caller's work is, even if its server was started somewhere else."""
+    own = assignment_of(call.tx, call.caller.name)
+    return own.root if own and own.root else call.place.root
+
+
+def check_owner(tx: Transaction, seat: str | None, paths: Sequence[str]) -> str:
+    """The one seat that the plan gives all of `paths` to, which must be `seat` if that is given."""
+    everyone = assignments(tx)
+    for own in everyone:
+        if own.owns(paths) and seat in (None, own.seat):
+            return own.seat
+    owners = sorted({name for path in paths for name in pools.owners_of(everyone, path)})
+    step = f"Ask for each owner's paths separately: {', '.join(owners)}." if owners else "Ask your parent."
+    raise Refusal("path_not_owned", f"The plan does not give {seat or 'one seat'} {listed(paths)}.", step)
+
+
+def next_for(tx: Transaction, goal_id: str, own: Assignment | None) -> Todo | None:
+    """A worker's next TODO. In a pool it must own the paths, and the dependencies must have been merged."""
+    if own is None:
+        return first_in(tx, goal_id, "subagent", leaves_only=True)
+    unmerged = {todo for other in assignments(tx) if other.seat != own.seat for todo in other.unmerged_todos}
+    where, after = "goal_id = ? AND queue = 'subagent' AND rank > ? AND rank < ?", -1
+    while page := tx.find(TODOS, where, goal_id, after, PARENT_RANK, order="rank", limit=_PAGE):
+        for todo in page:
+            if own.owns(todo.paths) and unmerged.isdisjoint(todo.depends_on):
+                return todo
+        after = page[-1].rank
+    return None
+
+
+def work_in(call: Call, own: Assignment, root: str) -> "workspace.work.Work":
+    """What a worktree or a commit holds that the pool's branch does not."""
+    leftovers = tuple(verifying.leftovers_in(call, root).items())
+    return call.outside(_work, call, call.tx.need(POOLS, own.goal_id), root, leftovers)
+
+
+def require_owned(call: Call, own: Assignment, root: str) -> tuple[Delta, ...]:
+    deltas = work_in(call, own, root).deltas
+    pools.check_owned(own, assignments(call.tx), deltas)
+    return deltas
+
+
+def require_merged(call: Call, goal: Goal) -> None:
+    """A goal is judged on the main workspace, so work that is still in a worktree would be lost to it."""
+    waiting = [
+        own.seat
+        for own in call.tx.find(ASSIGNMENTS, "goal_id = ?", goal.id, order="seat")
+        if own.owned_paths and _has_unmerged(call, own)
+    ]
+    if waiting:
+        raise Refusal(
+            "unmerged_work",
+            f"The work of {listed(waiting)} is not merged.",
+            "Call submit_merge for each seat, then decide_merge to approve and apply. To go on without a "
+            "seat's work, take its paths away with plan_pool.",
+            LATER,
+        )
+
+
+def _has_unmerged(call: Call, own: Assignment) -> bool:
+    if own.root is None:
+        return bool(own.unmerged_todos)
+    return any(own.owns([delta.path]) for delta in work_in(call, own, own.root).deltas)
+
+
+def _work(call: Call, pool: Pool, root: str, leftovers: tuple[tuple[str, str], ...]) -> "workspace.work.Work":
+    if commit := verifying.commit_at(root):
+        workspace.clones.fetch(call.place, commit)
+        return workspace.work.in_commit(call.place, workspace.worktrees.tip(call.place, pool.branch), commit)
+    if not workspace.worktrees.is_present(root):
+        step = "Have the parent call plan_pool for this seat, which restores what was committed."
+        raise Refusal("workspace_missing", f"The worktree {root} is gone.", step, LATER)
+    place = call.place.worktree(root)
+    return workspace.work.in_worktree(place, workspace.worktrees.tip(place, pool.branch), leftovers)

@@ -1,0 +1,72 @@
+"""Merge commits, and move a branch without touching anyone's uncommitted work."""
+
+import os
+
+from goalroom.core.paths import listed, overlap
+from goalroom.core.refusal import LATER, Refusal
+from goalroom.workspace import content, git, worktrees
+from goalroom.workspace.place import Place
+
+# The user's settings could otherwise stash their work, ask for a passphrase or reuse an old resolution.
+_MERGE = (
+    *git.NO_HOOKS,
+    *("-c", "rerere.enabled=false", "-c", "maintenance.auto=false"),
+    *("merge", "--quiet", "--no-edit", "--no-autostash", "--no-overwrite-ignore", "--no-gpg-sign"),
+    *("--no-squash", "--commit", "--no-verify-signatures"),
+)
+
+
+def merge(place: Place, commit: str, message: str, *, keep_line: bool = False) -> list[str]:
+    """Merge `commit` into this worktree, and return the files that are left in conflict."""
+    style = "--no-ff" if keep_line else "--ff"
+    done = git.attempt(place, *_MERGE, style, "-m", message, commit, env=git.identity(place))
+    conflicts = git.unmerged(place) if done.returncode else []
+    if done.returncode and not conflicts:
+        raise git.failure(done.stderr.decode(errors="replace"))
+    return conflicts
+
+
+def catch_up(place: Place, root: str, branch: str) -> bool:
+    """Fast-forward a worker's worktree if that loses nothing, and say whether it now has all of `branch`."""
+    return not git.attempt(place.worktree(root), *_MERGE, "--ff-only", f"refs/heads/{branch}").returncode
+
+
+def advance(place: Place, branch: str, old: str, new: str) -> None:
+    """Move `branch`, and the files of this worktree if it is checked out here."""
+    if worktrees.tip(place, branch) != old:
+        raise Refusal("branch_moved", f"{branch} moved while the checks ran.", "Apply again.", LATER)
+    if worktrees.branch_of(place) != branch:
+        # Unlike update-ref, fetch refuses a branch that is checked out elsewhere or is being rebased.
+        git.run(
+            place,
+            *git.NO_HOOKS,
+            "fetch",
+            "--quiet",
+            "--no-write-fetch-head",
+            ".",
+            f"{new}:refs/heads/{branch}",
+        )
+        return
+    require_clear(place, branch, old, new)
+    git.run(place, *_MERGE, "--ff-only", new)
+
+
+def require_clear(place: Place, branch: str, old: str, new: str) -> None:
+    """Refuse if going from `old` to `new` would write over something uncommitted, even a deletion."""
+    if worktrees.branch_of(place) != branch:
+        return
+    incoming = content.changes(place, old, new)
+    local = [path for _, path in content.changes(place, "HEAD", content.snapshot(place))]
+    local += git.split(git.run(place, "diff-index", "--cached", "--name-only", "-z", "HEAD"))
+    local += [path for status, path in incoming if status == "A" and _is_file(place, path)]
+    if at_risk := {path for path in local for change in incoming if overlap(path, change.path)}:
+        raise Refusal(
+            "uncommitted_work",
+            f"The merge would overwrite uncommitted work in {listed(at_risk)}.",
+            "Ask the user to commit or move it, then apply again.",
+            LATER,
+        )
+
+
+def _is_file(place: Place, path: str) -> bool:
+    return os.path.isfile(os.path.join(place.root, path))

@@ -1,0 +1,124 @@
+"""What a worker has changed, and how it becomes a commit."""
+
+import os
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from goalroom.core.paths import listed
+from goalroom.core.pools import Delta
+from goalroom.core.refusal import Refusal
+from goalroom.workspace import content, git
+from goalroom.workspace.content import GITLINK, Entry, Leftovers
+from goalroom.workspace.place import Place, locate
+
+LINK = "120000"
+MAX_LINK_HOPS = 40
+
+
+class Work(NamedTuple):
+    base: str
+    """The last commit that it shares with the pool's branch."""
+    parents: tuple[str, ...]
+    deltas: tuple[Delta, ...]
+
+
+def in_worktree(place: Place, target: str, leftovers: Leftovers) -> Work:
+    """All that this worktree holds and `target` does not, committed or not."""
+    parents = tuple(filter(None, (git.head(place), git.commit_of(place, "MERGE_HEAD"))))
+    base, tree = _base(place, target, parents), content.snapshot(place)
+    deltas = _deltas(place, content.committed(place, base), tree)
+    return Work(base, parents, tuple(delta for delta in deltas if (delta.path, delta.blob) not in leftovers))
+
+
+def in_commit(place: Place, target: str, commit: str) -> Work:
+    base = _base(place, target, (commit,))
+    return Work(base, (commit,), tuple(_deltas(place, base, commit)))
+
+
+def _base(place: Place, target: str, parents: tuple[str, ...]) -> str:
+    if base := git.attempt(place, "merge-base", target, *parents).stdout.decode().strip():
+        return base
+    raise Refusal(
+        "history_unrelated",
+        "This work shares no history with the pool's branch.",
+        "Start again from that branch, and copy the work over.",
+    )
+
+
+def _deltas(place: Place, old: str, new: str) -> Iterator[Delta]:
+    fields = git.split(git.run(place, *git.DIFF, "-z", old, new))
+    for details, path in zip(fields[::2], fields[1::2], strict=True):
+        _, mode, _, blob, status = details.split()
+        if status == "D":
+            yield Delta(status, path)
+        else:
+            yield Delta(status, path, mode, blob, _follow(place, new, path) if mode == LINK else None)
+
+
+def _follow(place: Place, tree: str, link: str) -> str:
+    """Where a link in `tree` leads, through any others; `..` if out of the repository or nowhere."""
+    reached: list[str] = []
+    ahead, hops = link.split("/"), 0
+    while ahead:
+        name = ahead.pop(0)
+        if name == "..":
+            if not reached:
+                return ".."
+            reached.pop()
+        elif name not in ("", "."):
+            line = git.run(place, "ls-tree", tree, "--", "/".join([*reached, name]))
+            if not line.startswith(LINK):
+                reached.append(name)
+                continue
+            target, hops = git.run(place, "cat-file", "blob", line.split()[2]), hops + 1
+            if target.startswith("/") or hops > MAX_LINK_HOPS:
+                return ".."
+            ahead = target.split("/") + ahead
+    return "/".join(reached) or "."
+
+
+def commit(place: Place, work: Work, message: str) -> str:
+    """Commit a worktree's work, which its worker's sandbox may not allow. No file is written."""
+    _require_resolved(place)
+    _require_committed_submodules(place, work)
+    # Built from the diff alone, so that the commit holds nothing that ownership was not checked on.
+    with content.private_index(place) as index:
+        index.git("read-tree", work.base)
+        index.update("--force-remove", [delta.path for delta in work.deltas if not delta.blob])
+        index.put([Entry(delta.mode, delta.blob, delta.path) for delta in work.deltas if delta.blob])
+        tree = index.git("write-tree")
+    head, *merging = work.parents
+    if not merging and tree == git.run(place, "rev-parse", f"{head}^{{tree}}"):
+        return head
+    parents = (word for parent in work.parents for word in ("-p", parent))
+    made = git.run(place, "commit-tree", *parents, tree, stdin=message.encode(), env=git.identity(place))
+    git.run(place, *git.NO_HOOKS, "update-ref", "HEAD", made, head)
+    git.run(place, *git.NO_HOOKS, "reset", "--quiet")
+    return made
+
+
+def _require_resolved(place: Place) -> None:
+    if marked := [path for path in git.unmerged(place) if _has_markers(os.path.join(place.root, path))]:
+        raise Refusal(
+            "merge_conflict",
+            f"Conflict markers remain in {listed(marked)}.",
+            "Edit those files to what they should say, then call again.",
+        )
+
+
+def _has_markers(path: str) -> bool:
+    if not os.path.isfile(path):
+        return False
+    with open(path, "rb") as file:
+        return any(line.startswith((b"<<<<<<< ", b">>>>>>> ")) for line in file)
+
+
+def _require_committed_submodules(place: Place, work: Work) -> None:
+    for delta in work.deltas:
+        root = os.path.join(place.root, delta.path)
+        if delta.mode == GITLINK and os.path.exists(f"{root}/.git") and git.head(locate(root)) != delta.blob:
+            raise Refusal(
+                "submodule_dirty",
+                f"{listed([delta.path])} is a repository of its own, with uncommitted changes.",
+                "Commit and push them there, then call again.",
+            )

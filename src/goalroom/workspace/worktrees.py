@@ -1,0 +1,124 @@
+"""The worktrees that Goalroom makes: one for each worker of a pool, and scratch ones for checks."""
+
+import fcntl
+import os
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from goalroom.core.hashing import text_hash
+from goalroom.core.refusal import LATER, Refusal
+from goalroom.workspace import content, git
+from goalroom.workspace.command import Flag
+from goalroom.workspace.place import Place
+
+
+def folder(place: Place) -> str:
+    """Beside the checkout: inside it tools would search the copies, and hosts protect `.git`."""
+    if chosen := os.environ.get("GOALROOM_WORKTREES"):
+        return os.path.join(os.path.realpath(chosen), text_hash(place.state)[:12])
+    return (place.common_dir or place.root).removesuffix("/.git") + ".goalroom"
+
+
+def branch_of(place: Place) -> str | None:
+    """The branch that is checked out, if it has a commit."""
+    done = git.attempt(place, "symbolic-ref", "--quiet", "HEAD")
+    name = os.fsdecode(done.stdout).strip().removeprefix("refs/heads/")
+    return name if name and git.head(place) else None
+
+
+def tip(place: Place, branch: str) -> str:
+    if commit := git.commit_of(place, f"refs/heads/{branch}"):
+        return commit
+    raise Refusal(
+        "branch_missing",
+        f"The pool merges into {branch}, and there is no such branch here.",
+        "Ask the user to restore or fetch that branch.",
+        LATER,
+    )
+
+
+def is_present(root: str) -> bool:
+    return os.path.isfile(os.path.join(root, ".git"))
+
+
+def provide(place: Place, seat: str, root: str, target: str) -> None:
+    """Make the seat's worktree. One that exists already, or whose branch does, keeps its work."""
+    branch, start = _branch(seat), tip(place, target)
+    with turn(place, "worktrees"):
+        if not is_present(root):
+            known = git.commit_of(place, f"refs/heads/{branch}")
+            # `--force` only overrides git's memory of a folder that someone deleted.
+            source = ("--force", root, branch) if known else ("--no-track", "-b", branch, root, start)
+            git.run(place, *git.NO_HOOKS, "worktree", "add", "--quiet", *source)
+        elif (found := place.worktree(root)).common_dir != place.common_dir:
+            step = "Ask the user to move it, or to set GOALROOM_WORKTREES."
+            raise Refusal("worktree_taken", f"{found.root} belongs to another repository.", step, LATER)
+
+
+def retire(place: Place, seat: str, root: str, target: str, leftovers: content.Leftovers) -> bool:
+    """Remove a worktree and its branch, unless either holds work that `target` lacks."""
+    branch, merged = _branch(seat), tip(place, target)
+    commits = [git.commit_of(place, f"refs/heads/{branch}")]
+    if is_present(root):
+        tree = place.worktree(root)
+        commits.append(git.head(tree))
+        if git.run(tree, "diff-index", "--cached", "--name-only", "HEAD"):
+            return False
+        if content.snapshot(tree, leftovers) != content.committed(tree, "HEAD", leftovers):
+            return False
+    if not all(git.is_ancestor(place, commit, merged) for commit in commits if commit):
+        return False
+    with turn(place, "worktrees"):
+        git.attempt(place, "worktree", "remove", "--force", root)
+        if os.path.exists(root):
+            return False  # The user locked it, or it is not what we made.
+        git.attempt(place, "branch", "--delete", "--force", branch)
+        _tidy(place)
+    return True
+
+
+@contextmanager
+def scratch(place: Place, purpose: str, commit: str, cancelled: Flag) -> Iterator[Place]:
+    """A new checkout of `commit`, which one caller at a time has for each purpose."""
+    root = os.path.join(folder(place), f".{purpose}")
+    with turn(place, f"scratch-{purpose}", cancelled):
+        try:
+            with turn(place, "worktrees"):
+                _discard(place, root)  # A killed process may have left it.
+                git.run(place, *git.NO_HOOKS, "worktree", "add", "--quiet", "--detach", root, commit)
+            yield place.worktree(root)
+        finally:
+            with turn(place, "worktrees"):
+                _discard(place, root)
+                _tidy(place)
+
+
+@contextmanager
+def turn(place: Place, name: str, cancelled: Flag | None = None) -> Iterator[None]:
+    """Take turns with other processes at something that git cannot do twice at once."""
+    os.makedirs(place.state, mode=0o700, exist_ok=True)
+    with open(os.path.join(place.state, f"{name}.lock"), "w") as lock:
+        while True:
+            with suppress(BlockingIOError):
+                fcntl.flock(lock, fcntl.LOCK_EX | (fcntl.LOCK_NB if cancelled else 0))
+                break
+            if cancelled and cancelled.is_set():
+                raise Refusal("cancelled", "The call was cancelled while it waited.", "Call again.", LATER)
+            time.sleep(0.05)
+        yield
+
+
+def _branch(seat: str) -> str:
+    return f"goalroom/{seat}"
+
+
+def _discard(place: Place, root: str) -> None:
+    shutil.rmtree(root, ignore_errors=True)
+    git.attempt(place, "worktree", "remove", "--force", "--force", root)
+
+
+def _tidy(place: Place) -> None:
+    with suppress(OSError):  # It is still in use.
+        os.rmdir(folder(place))

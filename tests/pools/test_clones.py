@@ -1,0 +1,88 @@
+"""Three clones that share a store and a remote, and nothing else."""
+
+import shutil
+from contextlib import contextmanager
+
+import pytest
+
+from tests.support import refused
+
+
+class Clones:
+    def __init__(self, team, scratch):
+        self.team, self.project = team, team.project
+        self.project.git("clone", "-q", "--bare", ".", str(scratch / "remote.git"))
+        self.project.git("remote", "add", "origin", str(scratch / "remote.git"))
+        self.roots = {seat: scratch / seat for seat in ("ann", "oracle")}
+        for seat, root in self.roots.items():
+            self.project.git("clone", "-q", "--no-local", str(scratch / "remote.git"), str(root))
+            setattr(team, seat, self.project.api(seat, cwd=root))
+
+    def git(self, *args):
+        return self.project.git(*args, cwd=self.roots["ann"])
+
+    def commit(self, path="new.txt", push=True):
+        (self.roots["ann"] / path).write_text("new\n")
+        self.git("add", "-A")
+        self.git("commit", "-qm", "work")
+        if push:
+            self.git("push", "-q", "origin", "HEAD:refs/heads/ann")
+        return self.git("rev-parse", "HEAD")
+
+    @contextmanager
+    def worker_out_of_reach(self):
+        away = shutil.move(self.roots["ann"], f"{self.roots['ann']}-away")
+        yield
+        shutil.move(away, self.roots["ann"])
+
+
+@pytest.fixture
+def clones(team, scratch, monkeypatch):
+    monkeypatch.setenv("GOALS_STATE_DIR", str(team.project.state))
+    return Clones(team, scratch)
+
+
+@pytest.mark.parametrize("named", [True, False], ids=["named", "found by content"])
+def test_the_parent_fetches_a_claims_commit_and_checks_it(team, clones, named):
+    team.user.allow_check(command="test")
+    commit = clones.commit(push=False)
+    todo = team.add(validation_commands=["test -e new.txt"])
+    claim = team.claim(todo, commit=commit[:10] if named else None, evidence_refs=["new.txt"])
+    with refused("commit_unreachable"):
+        team.lead.accept_goal_todo_claim(**claim)
+    clones.git("push", "-q", "origin", "HEAD:refs/heads/ann")
+    branches = team.project.git("branch", "--all", "-v")
+    with clones.worker_out_of_reach():
+        team.lead.accept_goal_todo_claim(**claim)
+    assert team.todo(todo).status == "done"
+    assert (team.project.git("status", "-s"), team.project.git("branch", "--all", "-v")) == ("", branches)
+
+
+def test_the_parent_does_not_take_the_workers_word_that_checks_pass(team, clones):
+    team.user.allow_check(command="test")
+    (clones.roots["ann"] / ".git/info/exclude").write_text("local\n")
+    (clones.roots["ann"] / "local").touch()
+    todo, commit = team.add(validation_commands=["test -e local"]), clones.commit()
+    assert team.ann.run_checks(todo_path=todo).passed
+    with refused("check_failed"):
+        team.lead.accept_goal_todo_claim(**team.claim(todo, commit=commit))
+
+
+def test_a_commit_is_held_to_the_plan_and_merged_through_the_queue(team, clones):
+    team.lead.plan_pool(assignments=[{"seat": "ann", "owned_paths": ["new.txt"], "own_clone": True}])
+    todo, good = team.add(), clones.commit()
+    bad = clones.commit("app.py")
+    with refused("path_not_owned"):
+        team.lead.accept_goal_todo_claim(**team.claim(todo, commit=bad))
+    with refused("path_not_owned"):
+        team.lead.decide_merge(
+            candidate_id=team.ann.submit_merge(commit=bad).candidate_id, decision="approve"
+        )
+
+    attempt = team.lead.get_review_packet().attempt_id
+    team.ann.return_goal_todo_claim(expected_attempt_id=attempt, claim_text="fixed", commit=good)
+    candidate = team.ann.submit_merge(commit=good).candidate_id
+    with clones.worker_out_of_reach():
+        for decision in ("approve", "apply"):
+            team.lead.decide_merge(candidate_id=candidate, decision=decision)
+    assert team.project.git("diff", "--name-only", "HEAD^") == "new.txt"
