@@ -16,6 +16,7 @@ from goalroom.core.refusal import LATER, Refusal
 from goalroom.live.transport import MAX_FRAME_BYTES, Absent, Handler, Silent, Taken
 
 MAX_CONNECTIONS = 128
+SPARE_THREADS = 2
 READ_TIMEOUT_S = 2.0
 
 _MAGIC = b"GRM1"
@@ -70,58 +71,80 @@ class UnixTransport:
 
 
 class _Listener:
+    """Each thread answers the connection that it accepted, so a message waits for no thread to start."""
+
     def __init__(self, path: str, handler: Handler) -> None:
         self._path = path
         self._handler = handler
         self._closing = False
+        self._counting = threading.Lock()
+        self._threads = self._idle = 0
         self._reading: dict[socket.socket, None] = {}
-        self._slots = threading.Semaphore(MAX_CONNECTIONS)
         self._socket = socket.socket(socket.AF_UNIX)
         self._socket.bind(path)
         os.chmod(path, 0o600)
         self._socket.listen(socket.SOMAXCONN)
-        threading.Thread(target=self._accept, name="goalroom-listen", daemon=True).start()
+        self._start_thread()
 
     def close(self) -> None:
-        self._closing = True
-        _is_live(self._path)  # Only a connection wakes accept() on every system.
+        with self._counting:
+            self._closing = True
+            for _ in range(self._idle):
+                _is_live(self._path)  # Only a connection wakes accept() on every system.
         with suppress(FileNotFoundError):
             os.unlink(self._path)
 
-    def _accept(self) -> None:
-        with self._socket:
-            while not self._closing:
-                try:
-                    connection, _ = self._socket.accept()
-                except OSError:  # Out of descriptors, or the peer left first.
-                    time.sleep(0.05)
-                    continue
-                if self._closing or not self._admit():
-                    connection.close()
-                    continue
-                self._reading[connection] = None
-                threading.Thread(target=self._answer, args=(connection,), daemon=True).start()
+    def _start_thread(self) -> None:
+        self._threads += 1
+        self._idle += 1
+        threading.Thread(target=self._serve, name="goalroom-listen", daemon=True).start()
 
-    def _admit(self) -> bool:
-        """Take a slot, if need be from the connection that has been slowest to say anything."""
-        if self._slots.acquire(blocking=False):
+    def _serve(self) -> None:
+        while True:
+            try:
+                connection, _ = self._socket.accept()
+            except OSError:  # Out of descriptors, or the peer left first.
+                time.sleep(0.05)
+                continue
+            with connection, suppress(OSError):
+                if self._get_busy(connection):
+                    self._answer(connection)
+            if not self._stay():
+                return
+
+    def _get_busy(self, connection: socket.socket) -> bool:
+        """See that somebody is left to accept, if need be by dropping the slowest to say anything."""
+        with self._counting:
+            self._idle -= 1
+            if self._closing:
+                return False
+            if not self._idle and self._threads < MAX_CONNECTIONS:
+                self._start_thread()
+            elif not self._idle and self._reading:
+                del self._reading[slowest := next(iter(self._reading))]
+                with suppress(OSError):
+                    slowest.shutdown(socket.SHUT_RDWR)
+            self._reading[connection] = None
             return True
-        for dawdler in list(self._reading)[:1]:
-            with suppress(OSError):
-                dawdler.shutdown(socket.SHUT_RDWR)
-        return self._slots.acquire(timeout=READ_TIMEOUT_S)
 
     def _answer(self, connection: socket.socket) -> None:
         try:
-            with connection, suppress(OSError):
-                try:
-                    frame = _read(connection, READ_TIMEOUT_S)
-                except OSError:
-                    frame = b""  # The handler refuses it like any other malformed frame.
-                del self._reading[connection]
-                _write(connection, self._handler(frame))
-        finally:
-            self._slots.release()
+            frame = _read(connection, READ_TIMEOUT_S)
+        except OSError:
+            frame = b""  # The handler refuses it like any other malformed frame.
+        with self._counting:
+            self._reading.pop(connection, None)
+        _write(connection, self._handler(frame))
+
+    def _stay(self) -> bool:
+        with self._counting:
+            if not self._closing and self._idle < SPARE_THREADS:
+                self._idle += 1
+                return True
+            self._threads -= 1
+            if not self._threads:
+                self._socket.close()
+            return False
 
 
 def private_socket_folder() -> str:

@@ -54,7 +54,8 @@ class Pending:
         if operation.kind == "procedure":
             self._admit()
             call.session.occupy()
-            self._admit()
+            if call.caller.name != call.session.name:  # The session has only now got its seat.
+                self._admit()
             result: Result = operation.handler(call, self.request)
             return result
         with call.reading() if operation.kind == "query" else call.writing():

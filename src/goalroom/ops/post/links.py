@@ -99,8 +99,7 @@ def _nats(url: str, key: bytes) -> Transport:
     try:
         from goalroom.live.nats import NatsTransport
     except ImportError:
-        step = f"Install Goalroom with its `cluster` extra, or unset {SETTING}."
-        raise Refusal(
-            "extra_missing", f"{SETTING} is set, but the NATS client is not installed.", step
-        ) from None
+        from goalroom.core.network import needs_extra
+
+        raise needs_extra(SETTING) from None
     return NatsTransport(url, key)
