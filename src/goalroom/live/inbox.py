@@ -16,6 +16,7 @@ class Inbox:
         self._mail: list[Mail] = []
         self._changed = threading.Condition()
         self.closed = False
+        self.waiters = 0
 
     def check_space(self, mail: Mail) -> None:
         check_space(self.waiting(), mail)
@@ -60,7 +61,11 @@ class Inbox:
             return cancel.is_set() or self.closed or bool(found := ready())
 
         with cancel.calling(self.wake), self._changed:
-            self._changed.wait_for(ended, timeout_s)
+            self.waiters += 1
+            try:
+                self._changed.wait_for(ended, timeout_s)
+            finally:
+                self.waiters -= 1
         return found
 
     def wake(self) -> None:

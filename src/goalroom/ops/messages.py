@@ -211,7 +211,7 @@ def await_messages(call: Call, request: Await) -> Received:
         pulse.beat(call.place.state, endpoint.seat, "resting")
     mails = inbox.wait(arrived, timeout_s, call.cancel) or []
     pulse.beat(call.place.state, endpoint.seat, "working")
-    if not mails and not call.cancel.is_set():
+    if not (mails or call.cancel.is_set() or inbox.closed):
         mails = inbox.take(max_chars=MAX_BODY_BYTES, at_least_one=True)  # Quiet mail, which ends no wait.
     return Received(endpoint.show(mails), status="ok" if mails else "timeout")
 

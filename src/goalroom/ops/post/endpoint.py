@@ -1,6 +1,7 @@
 """An endpoint's receiving side: accepting letters, handing them to the model, and recording each step."""
 
 import threading
+import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -9,7 +10,7 @@ from typing import Protocol
 
 from goalroom.core import messages, routing
 from goalroom.core.mail import Mail, mail_of, reminder
-from goalroom.core.messages import BLOCKER, Achieved, Address, Message, Rouse, Status, Urgency
+from goalroom.core.messages import BLOCKER, Achieved, Message, Rouse, Status, Urgency
 from goalroom.core.records import replace
 from goalroom.core.refusal import Refusal
 from goalroom.core.seats import USER
@@ -24,6 +25,8 @@ from goalroom.ops.post.recording import Recorder, record
 from goalroom.store.tables.messages import MESSAGES
 from goalroom.store.transaction import Transaction
 
+HEAD_START_S = 0.001
+"""For a reader that was waiting, before the commit competes with it for the interpreter."""
 MAX_TURN = 64
 SWEEP_BATCH = 200
 
@@ -179,6 +182,8 @@ class Endpoint:
         self._steps.append((message, "accepted"))
         if message.urgency != "force":  # Force is on record before anything acts on it.
             self._queue(message, mail)
+            if self.inbox.waiters:
+                time.sleep(HEAD_START_S)
         try:
             self.flush()
         except Refusal:
@@ -234,7 +239,7 @@ class Endpoint:
             if remind := message.state == "shown" and not unread:
                 record(tx, message, "reminded")
         if remind:
-            self.inbox.put(mail := reminder(message, text))
+            self._queue(message, mail := reminder(message, text))
             self._announce(mail)
         if message.is_open:
             self._plan(message, text, max(tx.now, due))
@@ -279,7 +284,6 @@ class Endpoint:
         self._ask_sender(message, Changed(message.id), links.PING_TIMEOUT_S)
 
     def _ask_sender(self, message: Message, request: Request, timeout_s: float) -> Answer | None:
-        places: list[Address] = [message.source]
         with suppress(Refusal):
-            return self.links.ask(message.sender, places, request, timeout_s)
+            return self.links.ask(message.sender, [message.source], request, timeout_s)
         return None

@@ -36,6 +36,13 @@ def unreachable(seat: str, presence: Presence) -> Refusal:
     return Refusal("peer_offline", f"{seat} is offline, so nothing was sent.", step, LATER)
 
 
+def out_of_reach(seat: str) -> Refusal:
+    step = f"Send it again. Seats on different machines each need the same {SETTING}."
+    return Refusal(
+        "peer_offline", f"{seat} has a holder that cannot be reached, so nothing was sent.", step, LATER
+    )
+
+
 class Links:
     def __init__(self, state: str, key: bytes) -> None:
         make_private_folder(state)

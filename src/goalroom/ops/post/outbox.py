@@ -44,8 +44,10 @@ class Outbox:
             )
         except Refusal as refusal:
             self._forget(message.id)
-            if force and self._links.network and refusal.code == "peer_offline":
-                raise routing.force_not_local(message.receiver) from None
+            if refusal.code == "peer_offline" and self._is_held(message.receiver):
+                networked = self._links.network is not None
+                explain = routing.force_not_local if force and networked else links.out_of_reach
+                raise explain(message.receiver) from None
             raise
         if answer.shown:
             self._drop_body(message)
@@ -84,12 +86,15 @@ class Outbox:
             self._follow(message)
 
     def _expire(self, message: Message) -> None:
-        gone = message.receiver != USER and not self._recorder.store.engine.is_held(message.receiver)
+        gone = message.receiver != USER and not self._is_held(message.receiver)
         with self._recorder.writing() as tx:
             if gone:
                 record(tx, message, "lost")
             message = record(tx, message, "expired")
         self._follow(message)
+
+    def _is_held(self, seat: str) -> bool:
+        return self._recorder.store.engine.is_held(seat)
 
     def _follow(self, message: Message) -> None:
         if message.state in ("expired", "lost"):

@@ -244,11 +244,12 @@ class Post:
             endpoint.flush()
             blocked = self._send_blockers(endpoint)
             with self._session.store.read() as tx:
-                meant = {asked.id for asked in self._from_turn(tx, endpoint)} | endpoint.bound
+                meant = {msg_id} if msg_id else self._answerable(tx, endpoint)
             endpoint.turn.clear()
-            meant = {msg_id} if msg_id else meant
-            if len(meant) != 1:
-                return "ambiguous_inbound" if meant else "blocker_sent" if blocked else "no_active_inbound"
+            if len(meant) > 1:
+                return "ambiguous_inbound"
+            if not meant:
+                return "blocker_sent" if blocked else "goal_open" if endpoint.bound else "no_active_inbound"
             if failed or not text.strip():
                 return "assistant_error" if failed else "empty_response"
             return "blocker_sent" if self._reply(endpoint, meant.pop(), text).kind == BLOCKER else "sent"
@@ -273,6 +274,15 @@ class Post:
                     self._reply(endpoint, msg_id, f"Goal {goal.id} is {goal.status}, and not complete.")
                     sent = True
         return sent
+
+    def _answerable(self, tx: Transaction, endpoint: Endpoint) -> set[str]:
+        bound = filter(None, (tx.get(MESSAGES, msg_id) for msg_id in endpoint.bound.copy()))
+        found = set()
+        for asked in (*self._from_turn(tx, endpoint), *bound):
+            with suppress(Refusal):
+                if guards.answer_kind(tx, asked) != BLOCKER:
+                    found.add(asked.id)
+        return found
 
     def _from_turn(self, tx: Transaction, endpoint: Endpoint, *, above_only: bool = False) -> list[Message]:
         """The open messages of this turn that look for an answer. A child's passing note does not."""

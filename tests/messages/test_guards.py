@@ -1,0 +1,161 @@
+"""Urgency, force, and the receiver's own checks on a sender that skipped them."""
+
+import os
+from concurrent.futures import FIRST_COMPLETED, wait
+from contextlib import nullcontext
+
+import pytest
+
+from goalroom.core.messages import Address
+from goalroom.core.records import replace
+from goalroom.ops.post import guards
+from tests.messages.servers import NatsServer
+from tests.support import refused, until
+
+FORCE = {"urgency": "force", "reason": "It is deleting the wrong folder"}
+
+
+def test_urgent_steers_and_never_interrupts(office):
+    lead, ann = office.hold("lead", "ann")
+    steered, interrupted = [], []
+    ann.post.on_mail, ann.post.on_force = steered.append, interrupted.append
+    lead.ask("ann", "later")
+    assert lead.ask("ann", "now", urgency="urgent")["interrupt"] == "urgent_delivered"
+    assert ([mail.message for mail in steered], interrupted) == (["later", "now"], [])
+    assert [mail.message for mail in ann.post.take("urgent")] == ["now"]
+    assert ann.post.waiting() == 1
+
+
+def test_three_notes_to_a_busy_seat_wake_it_once_and_quiet_mail_never(office):
+    lead, ann = office.hold("lead", "ann")
+    wakes = []
+    lead.post.on_mail = wakes.append
+    ann.post.deliver("lead", "room", "status", rouse="never")
+    assert (wakes, lead.post.wait(0), lead.post.take(rouse="idle")) == ([], False, [])
+    for number in range(3):
+        ann.ask("lead", f"note {number}")
+    assert (len(wakes), len(lead.post.take(rouse="idle"))) == (1, 4)
+
+
+@pytest.mark.parametrize(
+    ("achieved", "interrupt"),
+    [("aborted", "force_accepted"), ("next_tool_refused", "force_downgraded"), (None, "force_downgraded")],
+)
+def test_force_is_on_record_before_it_acts_and_reports_what_it_achieved(office, achieved, interrupt):
+    lead, ann = office.hold("lead", "ann")
+    on_record = []
+    if achieved:
+        ann.post.on_force = lambda mail: on_record.extend(office.ledger("messages")) or achieved
+    sent = lead.ask("ann", "Stop", **FORCE)
+    assert (sent["interrupt"], sent["achieved"]) == (interrupt, achieved or "queued")
+    assert [row["reasonHash"] for row in on_record] == [lead.post.digest(FORCE["reason"])] * bool(achieved)
+    assert ann.mail()[0]["reason"] == FORCE["reason"]
+    assert office.steps(sent["msgId"]) == ["accepted", achieved or "queued", "shown"]
+
+
+def test_force_needs_a_reason_a_parent_a_room_and_the_lease_and_has_its_own_rate(office):
+    lead, (ann, chief) = office.hold("lead"), office.spawn("ann", "chief")
+    for reason in (None, " "):
+        assert lead.ask("ann", urgency="force", reason=reason)["code"] == "force_reason_required"
+    assert lead.ask("chief", **FORCE)["code"] == "force_blocked"
+    assert chief.call("zpeer_ask", targetAlias="ann", message="Stop", **FORCE)["code"] == "topology_blocked"
+    assert lead.ask("ann", roomId="other", **FORCE)["code"] == "not_in_room"
+    assert lead.ask("bob", **FORCE)["code"] == "peer_offline"
+    assert (
+        office.project.call("zpeer_ask", "lead", targetAlias="ann", message="Stop", **FORCE)["code"]
+        == "seat_taken"
+    )
+    assert (office.ledger("messages"), ann.mail(0)) == ([], [])
+    assert [lead.ask("ann", f"Stop {n}", **FORCE).get("code") for n in range(4)] == [
+        *[None] * 3,
+        "rate_limited",
+    ]
+    assert [lead.ask("ann", f"Turn {n}", urgency="urgent").get("code") for n in range(11)][9:] == [
+        None,
+        "rate_limited",
+    ]
+    assert lead.ask("ann")["status"] == "waiting"
+
+
+def test_force_never_crosses_the_network(nats, request, monkeypatch):
+    monkeypatch.setenv("GOALROOM_NATS_URL", nats.url)
+    office = request.getfixturevalue("local")
+    lead, ann = office.hold("lead"), office.spawn("ann")
+    with refused("force_not_local"):
+        lead.post.links.network.ask(Address("ann", 1), letter(lead, "ann", **FORCE), 30)
+    # Without its local socket, a seat is what one on another machine would be.
+    os.unlink(lead.post.links.local.transport.path(Address("ann", 1)))
+    assert lead.ask("ann", **FORCE)["code"] == "force_not_local"
+    assert lead.ask("ann", urgency="urgent")["status"] == "waiting"
+    assert [mail["urgency"] for mail in ann.mail()] == ["urgent"]
+
+
+def letter(holder, to, kind="message", text="Do it", **fields):
+    """What a sender that skipped its own checks would send."""
+    with pytest.MonkeyPatch.context() as patch, holder.session.store.read() as tx:
+        patch.setattr(guards, "check", lambda tx, letter: None)
+        return holder.post.compose(tx, holder.post.endpoint, to, kind, text, **fields)
+
+
+def test_the_receiver_checks_every_guard_again(office):
+    office.configure(messages_per_minute=1)
+    (lead, bob, judge), ann = office.hold("lead", "bob", "judge"), office.spawn("ann")
+
+    def changed(original, **changes):
+        return replace(original, message=replace(original.message, **changes))
+
+    good = letter(lead, "ann")
+    cases = [
+        ("topology_blocked", letter(bob, "ann")),
+        ("bad_frame", letter(bob, "ann", "note", **FORCE)),
+        ("bad_frame", letter(judge, "ann", "note", expects="required")),
+        ("no_active_inbound", letter(bob, "ann", "reply", reply_to="msg_0")),
+        ("force_reason_required", letter(lead, "ann", urgency="force")),
+        ("bad_frame", changed(good, urgency="force", reason_hash="a" * 64)),
+        ("not_in_room", letter(lead, "ann", room="other")),
+        ("message_too_large", letter(lead, "ann", text="x" * 70_000)),
+        ("lease_lost", changed(good, source=Address("lead", 0))),
+        ("bad_frame", replace(good, text="Do something else")),
+        ("bad_frame", changed(good, state="answered")),
+        ("bad_frame", letter(lead, "bob")),
+        ("peer_stale", replace(good, deliver_by=0)),
+        (None, good),
+        ("bad_frame", good),
+        ("rate_limited", letter(lead, "ann", text="And this")),
+    ]
+    for code, each in cases:
+        with refused(code) if code else nullcontext():
+            wire = lead.post.links.local if each.message.urgency == "force" else lead.post.links.wire
+            wire.ask(Address("ann", 1), each, 30)
+    assert [mail["msgId"] for mail in ann.mail()] == [good.message.id]
+    assert len(office.ledger("messages")) == 1
+
+
+def test_a_hook_in_another_process_waits_for_and_takes_the_seats_mail(office):
+    lead, ann = office.hold("lead"), office.spawn("ann")
+    hook = office.project.api("ann").session.post
+    watches = [office.later(hook.wait_remote, 60) for _ in range(2)]
+    replaced, [pending] = wait(watches, return_when=FIRST_COMPLETED)
+    assert [watch.result() for watch in replaced] == [False]
+    msg_id = lead.ask("ann")["msgId"]
+    assert (pending.result(), hook.waiting(), hook.take("urgent")) == (True, 1, [])
+    assert [mail.msg_id for mail in hook.take()] == [msg_id]
+    assert (ann.mail(0), office.steps(msg_id)) == ([], ["accepted", "shown"])
+
+
+def test_a_lost_server_refuses_the_send_and_nothing_falls_back(scratch, request, monkeypatch):
+    server = NatsServer(scratch / "nats")
+    request.addfinalizer(server.stop)
+    monkeypatch.setenv("GOALROOM_NATS_URL", server.url)
+    office = request.getfixturevalue("local")
+    lead, ann = office.hold("lead"), office.spawn("ann")
+    server.stop()
+    failed = lead.ask("ann", "refused")
+    assert (failed["code"], failed["retryPolicy"]) == ("service_unavailable", "after_context_change")
+    with refused("service_unavailable"):
+        office.hold("bob")
+    assert (office.ledger("messages"), ann.mail(0)) == ([], [])
+    server.start()
+    until(lambda: lead.ask("ann", "accepted")["status"] == "waiting")
+    assert [mail["message"] for mail in ann.mail()] == ["accepted"]
+    office.hold("bob")
