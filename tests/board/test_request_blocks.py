@@ -86,6 +86,8 @@ def test_a_report_with_no_request_has_no_blocks():
         "app/[id].py, b c.py",
         "app/[id].py; b c.py; none",
         "app/[id].py | b c.py",
+        "app/[id].py, b\xa0c.py\nNotes: both are small",
+        "\x1b[1mapp/[id].py\x1b[0m, b c.py",
         '["app/[id].py", "b c.py"]',
         "\n- app/[id].py\n- `b c.py`",
         "\n\n  * app/[id].py\n\n  * b c.py\n\nThat is all, thanks.",

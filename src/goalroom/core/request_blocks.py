@@ -45,6 +45,8 @@ REQUIRED = dict.fromkeys(GOVERNED, _COMMON) | {
 
 _BULLET = re.compile(r"(?:[\s>\ufeff]|(?:[-*+•]|#+|\d{1,3}[.)])\s)*+")
 _PAIR = re.compile(r"([^:=]{1,40})[:=](?:\*\*(?=\s))?(.*)")
+_OTHER_LABEL = re.compile(r"[\w *-]{1,40}:(?:[\s*]|$)")
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _SEPARATOR = re.compile(r"[,;]|\s\|\s")
 
 
@@ -77,7 +79,8 @@ def parse(text: str) -> list[Block | Fault]:
         raise invalid(
             "transient_text", f"The text is over {MAX_TEXT_CHARS} characters.", "Pass only the blocks."
         )
-    groups = list(_groups(_read(number, line) for number, line in enumerate(text.splitlines(), 1)))
+    lines = _COLOUR.sub("", text).replace("\xa0", " ").splitlines()
+    groups = list(_groups(_read(number, line) for number, line in enumerate(lines, 1)))
     if len(groups) > MAX_BLOCKS:
         raise invalid("transient_text", f"The text has over {MAX_BLOCKS} blocks.", "Pass fewer at a time.")
     return [_block(group) for group in groups]
@@ -97,7 +100,7 @@ def _read(number: int, line: str) -> _Line:
 
 
 def _bare(value: str) -> str:
-    return value.strip(" \t\xa0`'\"“”‘’")
+    return value.strip(" \t`'\"“”‘’")
 
 
 def _groups(lines: Iterator[_Line]) -> Iterator[list[_Line]]:
@@ -161,7 +164,8 @@ def _items(lines: list[_Line], index: int) -> tuple[str, ...]:
     """A list goes on to the next label. After a gap only bullets continue it, so prose stays out."""
     parts, gap = [lines[index].value], False
     for line in lines[index + 1 :]:
-        if line.label or (gap and line.value and not line.bulleted and any(parts)):
+        is_prose = gap and line.value and not line.bulleted and any(parts)
+        if line.label or is_prose or _OTHER_LABEL.match(line.value):
             break
         gap = not line.value
         parts.append(line.value)
