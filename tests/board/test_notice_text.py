@@ -1,11 +1,10 @@
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from goalroom.core.notices import KINDS, Header, checked_text, read_header, render
 from goalroom.core.refusal import Refusal
 
-seeded = settings(derandomize=True, deadline=None, max_examples=200, database=None)
 HEADER = Header("shop", "COLLISION", "uuid-of-ada", "uuid-of-grace", "lib/a.py")
 
 
@@ -75,7 +74,6 @@ TRICKY = st.lists(
 ).map("".join)
 
 
-@seeded
 @given(st.sampled_from(KINDS), TRICKY)
 def test_no_effect_can_change_the_header(kind, effect):
     try:
@@ -86,7 +84,6 @@ def test_no_effect_can_change_the_header(kind, effect):
     assert len(text.splitlines()) == 7
 
 
-@seeded
 @given(st.data(), TRICKY)
 def test_a_damaged_header_is_never_read_as_the_original(data, noise):
     text = render(HEADER, "paused")

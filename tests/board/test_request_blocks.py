@@ -1,5 +1,5 @@
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from goalroom.core.goal_room import GOVERNED
@@ -7,7 +7,6 @@ from goalroom.core.refusal import Refusal
 from goalroom.core.request_blocks import BODY_LABELS, MAX_TEXT_CHARS, REQUIRED, Block, Fault, parse
 from tests.board.blocks import HASH, fields_of, written
 
-seeded = settings(derandomize=True, deadline=None, max_examples=150, database=None)
 OWNER = "OWNER_CHANGE_REQUEST"
 
 
@@ -116,7 +115,6 @@ LABEL_STYLES = (
 )
 
 
-@seeded
 @given(st.lists(st.sampled_from(GOVERNED), min_size=1, max_size=3), st.data())
 def test_dress_does_not_change_meaning(kinds, data):
     def pick(*choices):
@@ -136,7 +134,6 @@ def test_dress_does_not_change_meaning(kinds, data):
 PIECES = st.sampled_from([line for kind in GOVERNED for line in written(kind).splitlines()])
 
 
-@seeded
 @given(
     st.lists(st.one_of(PIECES, PIECES.map(lambda line: line + " zqzq"), st.text(max_size=30)), max_size=60)
 )

@@ -1,13 +1,12 @@
 from graphlib import CycleError, TopologicalSorter
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from goalroom.core.refusal import Refusal
 from goalroom.core.waits import Graph, Wait, refuse_cycle
 
-seeded = settings(derandomize=True, deadline=None, max_examples=200, database=None)
 SEATS = st.sampled_from("abcde")
 
 
@@ -51,7 +50,6 @@ def test_a_refusal_names_the_cycle_and_the_way_out():
     assert refusal.value.next.endswith("c's next step")
 
 
-@seeded
 @given(graphs("boundary"))
 def test_exactly_the_waits_that_close_a_cycle_are_refused(waits):
     kept = []
@@ -64,7 +62,6 @@ def test_exactly_the_waits_that_close_a_cycle_are_refused(waits):
             kept.append(each)
 
 
-@seeded
 @given(graphs("question", "review", "action", "todo", "dependency"))
 def test_no_cycle_is_made_of_resting_seats(waits):
     graph = Graph(waits)

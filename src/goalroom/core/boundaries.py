@@ -1,12 +1,14 @@
 """The board: what each seat is working on. Paths only warn; an action has one holder."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from itertools import accumulate, product
 from typing import Literal
 
 import msgspec
 
-from goalroom.core.paths import listed, overlap
+from goalroom.core.paths import EVERYTHING, listed, overlap
 from goalroom.core.records import Record, replace
 from goalroom.core.refusal import LATER, Refusal, invalid
 
@@ -37,14 +39,23 @@ class Boundary(Record, frozen=True):
     revision: int = 0
     created_at: int = 0
     updated_at: int = 0
+    epoch: int = 0
+    """The first lease on the seat whose end would prove that this boundary's writer is gone."""
 
     @property
     def exclusive(self) -> set[str]:
         return set(self.actions) - {ADVISORY_ACTION}
 
-    def touches(self, name: str) -> bool:
-        """Whether it holds this action, or overlaps this path."""
-        return name in self.actions or any(overlap(path, name) for path in self.paths)
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (*self.actions, *self.paths)
+
+    def waits_for(self, other: "Boundary") -> bool:
+        """A boundary that its seat claimed later is not the one that was waited for."""
+        return other.seat in self.blocked_by and other.created_at <= self.updated_at
+
+    def touches(self, path: str) -> bool:
+        return any(overlap(own, path) for own in self.paths)
 
 
 class Hold(Record, frozen=True):
@@ -57,7 +68,7 @@ class Hold(Record, frozen=True):
 class Release(Record, frozen=True):
     """The receipt that a released boundary leaves."""
 
-    id: str
+    seq: int
     seat: str
     title: str
     final_status: FinalStatus
@@ -68,8 +79,10 @@ class Release(Record, frozen=True):
 
 class Appointment(Record, frozen=True):
     seat: str
-    goal_id: str
     appointed_at: int
+    goal_id: str | None = None
+    """It lapses with this goal. One made while no goal was open lasts until the user ends it."""
+    id: Literal["coordinator"] = "coordinator"
 
 
 def revise(
@@ -150,13 +163,23 @@ def check_revision(current: int, expected: int | None) -> None:
         )
 
 
-def admit(boundary: Boundary, others: Sequence[Boundary], limit: int, coordinator: str | None) -> list[str]:
+def recovery(seat: str) -> str:
+    return f"release_boundary seat={seat} final_status=stale-owner-confirmed"
+
+
+def admit(
+    boundary: Boundary,
+    others: Sequence[Boundary],
+    limit: int,
+    coordinator: str | None,
+    is_gone: Callable[[Boundary], bool],
+) -> list[str]:
     """Refuse a boundary that cannot stand beside the others; otherwise warn of what it shares."""
     if COORDINATION in boundary.actions and boundary.seat != coordinator:
         raise Refusal(
             "not_appointed",
             f"Only the seat that the user appointed holds {COORDINATION}.",
-            f"Leave it out, or ask the user to run: goalroom appoint {boundary.seat}",
+            f"Leave it out, or ask the user to run `goalroom appoint {boundary.seat}`.",
             LATER,
         )
     for other in others:
@@ -164,15 +187,20 @@ def admit(boundary: Boundary, others: Sequence[Boundary], limit: int, coordinato
             raise Refusal(
                 "action_held",
                 f"{other.seat} holds {listed(taken)}.",
-                f"Claim without it. To be told when it is free, send_notice DEPENDENCY to {other.seat}.",
+                f"It is gone: call {recovery(other.seat)}."
+                if is_gone(other)
+                else f"Claim without it. To be told when it is free, send_notice DEPENDENCY to {other.seat}.",
                 LATER,
                 holder=other.seat,
             )
     if boundary.revision == 1 and len(others) >= limit:
+        gone = next(filter(is_gone, others), None)
         raise Refusal(
             "board_full",
             f"The board holds {limit} boundaries: {listed(other.seat for other in others)}.",
-            "Wait for a release, or ask the user to raise max_boundaries with goalroom config.",
+            f"{gone.seat} is gone: call {recovery(gone.seat)}."
+            if gone
+            else "Wait for a release, or ask the user to run `goalroom config max_boundaries N`.",
             LATER,
         )
     return [
@@ -183,4 +211,23 @@ def admit(boundary: Boundary, others: Sequence[Boundary], limit: int, coordinato
 def shared(one: Boundary, other: Boundary) -> list[str]:
     """The action and paths of `other` that `one` also touches."""
     actions = [action for action in other.actions if action in one.actions]
-    return actions + [path for path in other.paths if any(overlap(path, mine) for mine in one.paths)]
+    return actions + [path for path in other.paths if one.touches(path)]
+
+
+def overlapping(board: Sequence[Boundary]) -> dict[str, tuple[str, ...]]:
+    """For each seat, the others that it shares something with. Linear in the number of paths."""
+    seats_at = defaultdict[str, set[str]](set)
+    for boundary in board:
+        for name in (
+            *boundary.paths,
+            *(f"/{action}" for action in boundary.actions),
+        ):  # No path starts with /.
+            seats_at[name].add(boundary.seat)
+    peers = defaultdict[str, set[str]](set)
+    for name, inner in seats_at.items():
+        folders = () if name[0] == "/" else (EVERYTHING, *accumulate(name.split("/"), "{}/{}".format))
+        outer = inner.union(*(seats_at.get(folder, ()) for folder in folders))
+        for one, other in product(inner, outer):
+            peers[one].add(other)
+            peers[other].add(one)
+    return {seat: tuple(sorted(found - {seat})) for seat, found in peers.items()}

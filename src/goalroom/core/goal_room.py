@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from typing import Literal, NamedTuple, get_args
+from typing import Literal, get_args
 
 from goalroom.core.records import Record, replace
 from goalroom.core.refusal import NEVER, Refusal, invalid
@@ -53,7 +53,6 @@ MAX_BODY_CHARS = 8000
 MAX_TAGS = 8
 MAX_REFS = 32
 MAX_TTL_MS = 7 * 24 * 3600 * 1000
-MAX_POSTS_PER_MINUTE = 60
 MAX_OPEN_PER_REQUESTER = 32
 
 # No spaces: a stored label must not become a place to keep prose.
@@ -61,7 +60,6 @@ _LABEL = re.compile(r"[A-Za-z0-9_](?:[A-Za-z0-9._-]{0,78}[A-Za-z0-9_])?")
 
 
 class RoomPost(Record, frozen=True):
-    id: str
     goal_id: str
     number: int
     sender: str
@@ -86,6 +84,10 @@ class RoomPost(Record, frozen=True):
     """Who got a handoff, or an escalated request."""
     attempt_id: str | None = None
 
+    @property
+    def id(self) -> str:
+        return f"post_{self.goal_id.removeprefix('goal_')}_{self.number}"
+
 
 class Terms(Record, frozen=True):
     """What a request asks for. Each kind uses a few of these."""
@@ -100,11 +102,12 @@ class Terms(Record, frozen=True):
     context_scope_id: str | None = None
     owner_worker: str | None = None
     requested_paths: tuple[str, ...] = ()
-    action_hash: str | None = None
     change_hash: str | None = None
     reason_hash: str | None = None
     validation_plan_hash: str | None = None
     command: Command | None = None
+    source_hash: str | None = None
+    """Of the block that it was read from."""
 
 
 class Request(Record, frozen=True):
@@ -115,20 +118,13 @@ class Request(Record, frozen=True):
     kind: str
     requester: str
     decider: str
-    body_hash: str
+    post: int
+    """The number of the post that opened it."""
     created_at: int
     terms: Terms = Terms()
-    todo_id: str | None = None
     state: RequestState = "open"
     decided_by: str | None = None
     decided_at: int | None = None
-    decision_hash: str | None = None
-
-
-class Decider(NamedTuple):
-    name: str
-    above: Sequence[str]
-    """Its parent, that one's parent, and so on up to the user."""
 
 
 def is_label(text: str) -> bool:
@@ -155,7 +151,11 @@ def postable_kind(typed: str) -> str:
     return kind
 
 
-def checked_post(post: RoomPost) -> RoomPost:
+def usual_priority(kind: str) -> Priority:
+    return "high" if kind in (OWNER_CHANGE, "NO_SHIP_ALERT") else "normal"
+
+
+def check_post(post: RoomPost) -> None:
     for parameter in ("lane", "task_id", "run_id"):
         label(parameter, getattr(post, parameter))
     for tag in post.tags:
@@ -165,7 +165,6 @@ def checked_post(post: RoomPost) -> RoomPost:
             raise invalid(parameter, f"A post has at most {most} {parameter}.")
     if post.expires_at is not None and not 0 < post.expires_at - post.created_at <= MAX_TTL_MS:
         raise invalid("ttl_ms", "ttl_ms is between 1 ms and 7 days.")
-    return post
 
 
 def checked_body(parameter: str, text: str) -> str:
@@ -178,7 +177,7 @@ def checked_body(parameter: str, text: str) -> str:
     return text
 
 
-def check_terms(kind: str, requester: str, terms: Terms) -> None:
+def check_terms(kind: str, terms: Terms) -> None:
     for parameter in ("agent", "output_contract", "context_scope_id"):
         label(parameter, getattr(terms, parameter))
     for tool in terms.required_tools:
@@ -186,18 +185,19 @@ def check_terms(kind: str, requester: str, terms: Terms) -> None:
     for parameter in ("required_tools", "allowed_paths", "forbidden_paths", "requested_paths"):
         if len(getattr(terms, parameter)) > MAX_REFS:
             raise invalid(parameter, f"A request has at most {MAX_REFS} {parameter}.")
-    if kind != OWNER_CHANGE:
-        return
-    if not terms.requested_paths:
-        raise invalid("requested_paths", f"An {OWNER_CHANGE} needs requested_paths.")
-    if terms.owner_worker == requester:
-        raise invalid("owner_worker", "You own those paths.", "Make the change yourself.")
+    if kind == OWNER_CHANGE and not terms.requested_paths:
+        raise invalid("requested_paths", f"An {OWNER_CHANGE} needs requested_paths, a list.")
+    if kind != OWNER_CHANGE and (terms.requested_paths or terms.owner_worker):
+        raise invalid("kind", f"Only an {OWNER_CHANGE} has requested_paths and an owner_worker.")
 
 
 def decide(
-    request: Request, by: str, decision: Decision, decider: Decider, oracle: str | None, now: int
+    request: Request, by: str, decision: Decision, chain: Sequence[str], oracle: str | None, now: int
 ) -> Request:
-    """The request after a decision. `oracle` is where to escalate, when not to the next parent up."""
+    """The request after a decision.
+
+    `chain` is its decider and everyone above, up to the user. An escalation goes to `oracle`, or else up.
+    """
     if request.state not in UNDECIDED:
         raise Refusal(
             "request_decided",
@@ -205,7 +205,6 @@ def decide(
             "A change of mind needs a new request.",
             NEVER,
         )
-    chain = [decider.name, *decider.above]
     is_owner = by == request.terms.owner_worker
     # The user outranks everyone, and so may also withdraw a proposal of their own.
     if (by not in chain and not is_owner) or (by == request.requester and by != chain[-1]):

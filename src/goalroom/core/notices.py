@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple, get_args
 
 from goalroom.core.boundaries import Boundary, is_one_line
+from goalroom.core.hashing import ordered_hash
 from goalroom.core.paths import listed, overlap
 from goalroom.core.records import Record
 from goalroom.core.refusal import LATER, NEVER, Refusal, invalid
@@ -22,14 +23,24 @@ MAX_OPEN_PER_SENDER = 16
 class Notice(Record, frozen=True):
     """An unresolved notice. Its effect went live, and only a keyed hash of the whole text is kept."""
 
-    id: str
     kind: NoticeKind
     sender: str
     recipient: str
     boundary: str
-    text_hash: str
     sent_at: int
+    on_action: bool = False
     paths: tuple[str, ...] = ()
+    epoch: int = 0
+    """The recipient's lease when it was sent."""
+    text_hash: str = ""
+
+    @property
+    def id(self) -> str:
+        """The key, so the store itself holds one notice for each sender, recipient, kind and boundary."""
+        return f"ntc_{ordered_hash([self.sender, self.recipient, self.kind, self.boundary])[:12]}"
+
+    def is_about(self, boundary: Boundary) -> bool:
+        return self.boundary in boundary.actions if self.on_action else boundary.touches(self.boundary)
 
 
 class Header(NamedTuple):
@@ -139,7 +150,7 @@ def assignment_effect(goal: str, paths: Sequence[str], checks: Sequence[str], co
         raise Refusal(
             "assignment_incomplete",
             f"The assignment lacks {' and '.join(missing)}.",
-            "Give paths, checks and the completion condition.",
+            "Pass paths (a list), checks (a list of approved commands) and completion (one line).",
         )
     goal = checked_text("GOAL_ASSIGNMENT", "effect", goal)
     completion = checked_text("GOAL_ASSIGNMENT", "completion", completion)
@@ -154,7 +165,7 @@ def assignment_effect(goal: str, paths: Sequence[str], checks: Sequence[str], co
 
 def check_claims(notice: Notice, sender: Boundary | None, recipient: Boundary | None) -> None:
     """Refuse a notice that the two seats' boundaries do not justify. Both ends call this."""
-    if sender is None:
+    if sender is None and notice.kind != "RELEASED":  # Giving up a boundary is what releases it.
         raise Refusal("boundary_missing", f"{notice.sender} has no boundary.", "Call claim_boundary first.")
     if notice.kind == "GOAL_ASSIGNMENT":
         if recipient and not any(map(recipient.touches, notice.paths)):
@@ -164,12 +175,10 @@ def check_claims(notice: Notice, sender: Boundary | None, recipient: Boundary | 
     if recipient is None:
         raise Refusal("recipient_has_no_boundary", f"{notice.recipient} has no boundary.", keep_moving, LATER)
     name = listed([notice.boundary])
-    if notice.kind in PAUSING and not recipient.touches(notice.boundary):
+    if notice.kind in PAUSING and not notice.is_about(recipient):
         raise Refusal("notice_unjustified", f"{notice.recipient} does not have {name}.", keep_moving, LATER)
     # An action cannot be in two boundaries, so only a path has to be the sender's too.
-    if notice.kind == "COLLISION" and not (
-        notice.boundary in recipient.actions or sender.touches(notice.boundary)
-    ):
+    if notice.kind == "COLLISION" and not notice.on_action and not (sender and notice.is_about(sender)):
         raise Refusal("notice_unjustified", f"{name} is not in your boundary.", "Add it with claim_boundary.")
 
 
@@ -178,7 +187,14 @@ def unsuitable(seat: str, why: str) -> Refusal:
 
 
 def check_noise(notice: Notice, unresolved: Sequence[Notice]) -> None:
-    """`unresolved` holds the open notices that either seat sent or received."""
+    """`unresolved` holds the open notices that its sender has sent or received."""
+    if notice.kind == "RELEASED" and not resolved_by(notice, unresolved):
+        raise Refusal(
+            "nothing_to_release",
+            f"No collision or dependency about {listed([notice.boundary])} stands with {notice.recipient}.",
+            "Send nothing: whoever waited is told when a boundary is released.",
+            NEVER,
+        )
     mine = [
         earlier for earlier in unresolved if earlier.sender == notice.sender and earlier.kind != "RELEASED"
     ]
@@ -209,14 +225,7 @@ def check_noise(notice: Notice, unresolved: Sequence[Notice]) -> None:
 
 def resolved_by(released: Notice, unresolved: Sequence[Notice]) -> list[Notice]:
     """What a RELEASED ends: the other's wait on the sender, or else the sender's own."""
-    if found := _between(released, unresolved, True) or _between(released, unresolved, False):
-        return found
-    raise Refusal(
-        "nothing_to_release",
-        f"No collision or dependency about {listed([released.boundary])} stands with {released.recipient}.",
-        "Send nothing: the board shows what is free.",
-        NEVER,
-    )
+    return _between(released, unresolved, True) or _between(released, unresolved, False)
 
 
 def _between(notice: Notice, unresolved: Iterable[Notice], reverse: bool) -> list[Notice]:
@@ -237,5 +246,5 @@ def outlived(notice: Notice, seat: str, boundary: Boundary | None) -> bool:
     if seat != notice.recipient:
         return False
     if notice.kind in PAUSING:
-        return not boundary.touches(notice.boundary)
+        return not notice.is_about(boundary)
     return notice.kind == "RELEASED" or any(map(boundary.touches, notice.paths))

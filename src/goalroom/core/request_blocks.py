@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple, get_args
 
 from goalroom.core.goal_room import GOVERNED, OWNER_CHANGE, Priority, Risk, is_label, kind_named
+from goalroom.core.hashing import ordered_hash
 from goalroom.core.refusal import invalid
 
 MAX_TEXT_CHARS = 256 * 1024
@@ -59,6 +60,11 @@ class Block(NamedTuple):
     @property
     def no_ship(self) -> bool:
         return self.fields.get("no_ship") in _YES
+
+    @property
+    def content_hash(self) -> str:
+        """The same for the same request, however it was laid out."""
+        return ordered_hash(dict(sorted({"": self.kind, **self.fields, **self.lists}.items())))
 
 
 class Fault(NamedTuple):

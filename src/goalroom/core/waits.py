@@ -15,7 +15,7 @@ _COST = {kind: cost for cost, kind in enumerate(get_args(WaitKind))}
 ANSWERABLE: tuple[WaitKind, ...] = ("question", "request", "review", "decision")
 
 
-class Wait(Struct, frozen=True):
+class Wait(Struct, frozen=True, rename="camel", omit_defaults=True):
     waiter: str
     on: str
     """A seat, or the user."""
@@ -26,6 +26,8 @@ class Wait(Struct, frozen=True):
     settle: str
     """What `on` calls or runs to end it."""
     since: int = 0
+    by_user: str | None = None
+    """The command with which the user can settle it instead."""
 
     def __str__(self) -> str:
         return f"{self.waiter} waits on {self.on} to {self.what}"

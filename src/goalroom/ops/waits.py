@@ -1,0 +1,250 @@
+"""Reading the wait graph out of the store. Each source has a limit, so its cost is flat."""
+
+import shlex
+from collections.abc import Iterator
+from itertools import islice
+
+from goalroom.core import checks
+from goalroom.core.goals import RESUMABLE, Goal
+from goalroom.core.plan_text import shorten
+from goalroom.core.records import replace
+from goalroom.core.refusal import Refusal
+from goalroom.core.seats import ANYONE, USER
+from goalroom.core.todos import IN_HAND, Queue, Todo
+from goalroom.core.waits import Graph, Standing, Wait
+from goalroom.ops import board_state, completion
+from goalroom.ops.base import targets
+from goalroom.ops.base.call import Call
+from goalroom.ops.base.declare import Request, query
+from goalroom.ops.base.plan import first_in
+from goalroom.ops.base.results import Result
+from goalroom.ops.delegation import oracles_of
+from goalroom.ops.messages import open_questions
+from goalroom.store.tables.goal_room import REQUESTS
+from goalroom.store.tables.goals import ATTEMPTS, GOALS, TODOS
+from goalroom.store.tables.project import SEATS
+
+MAX_GOALS = 16
+MAX_PER_SOURCE = 64
+_TAKERS: dict[Queue, str] = {"agent": "the goal's owner", "subagent": "a worker"}
+
+
+def graph(call: Call) -> Graph:
+    """Every wait in the project. Call it inside a transaction."""
+    waits = [*board_state.declared_waits(call.tx), *_questions(call)]
+    for goal in _open_goals(call):
+        for source in (_goal, _todos, _user_todos, _requests):
+            waits += source(call, goal)
+    return Graph(wait for wait in waits if wait.waiter != wait.on or wait.on == USER)
+
+
+def standing(call: Call, seat: str) -> Standing:
+    return graph(call).standing(seat)
+
+
+def needs_you(call: Call, waits: Graph) -> list[Wait]:
+    """What only the user can settle: waits on the user, and waits on a seat that has ended."""
+    found = [wait for wait in waits.waits if wait.on == USER]
+    gone = {seat for seat in {wait.on for wait in waits.waits} if _has_ended(call, seat)}
+    for wait in waits.waits:
+        # A seat that is still there can free what it waits for, or give the work to another.
+        can_recover = wait.kind in ("todo", "action", "boundary") and not _has_ended(call, wait.waiter)
+        if wait.on in gone and wait.by_user and not can_recover:
+            what = f"{wait.what}, since {wait.on} has ended"
+            found.append(replace(wait, on=USER, what=what, settle=wait.by_user))
+    return list({wait.settle: wait for wait in found}.values())
+
+
+def _has_ended(call: Call, name: str) -> bool:
+    seat = call.tx.get(SEATS, name)
+    return seat is not None and seat.epoch > 0 and not call.store.engine.is_held(name)
+
+
+def _open_goals(call: Call) -> list[Goal]:
+    return call.tx.find(GOALS, "open_scope IS NOT NULL", order="open_scope", limit=MAX_GOALS)
+
+
+def _command(goal: Goal, words: str) -> str:
+    return f"goalroom {words}" + ("" if goal.scope == "local" else f" --goal {goal.id}")
+
+
+def _questions(call: Call) -> Iterator[Wait]:
+    for asked in open_questions(call.tx, call.tx.now):
+        settle = "goalroom listen" if asked.receiver == USER else f"zpeer_reply msgId={asked.id}"
+        yield Wait(
+            asked.sender, asked.receiver, "question", asked.id, f"answer {asked.id}", settle, asked.sent_at
+        )
+
+
+def _requests(call: Call, goal: Goal) -> Iterator[Wait]:
+    for request in call.tx.find(
+        REQUESTS, "goal_id = ? AND state = 'open'", goal.id, order="post", limit=MAX_PER_SOURCE
+    ):
+        what = f"decide {request.terms.command or request.kind} {request.id}"
+        by_user = f"goalroom board decide {request.id} approve"
+        settle = by_user if request.decider == USER else f"decide_request request_id={request.id}"
+        yield Wait(
+            request.requester,
+            request.decider,
+            "request",
+            request.id,
+            what,
+            settle,
+            request.created_at,
+            by_user,
+        )
+
+
+def _goal(call: Call, goal: Goal) -> Iterator[Wait]:
+    owner, since = goal.owner or USER, goal.updated_at
+
+    def on_user(what: str, words: str) -> Wait:
+        return Wait(owner, USER, "decision", goal.id, what, _command(goal, words), since)
+
+    can_resume = goal.status == "oracle_failed" and goal.failed_reviews < call.settings.max_failed_reviews
+    if goal.status in RESUMABLE and not can_resume:
+        cause = f" ({goal.reason.code})" if goal.reason else ""
+        yield on_user(f"resume the goal, which is {goal.status}{cause}", "goal resume")
+    elif goal.status == "ready_for_oracle" and completion.lacks_checks(call, goal):
+        yield on_user("review the goal, which has no check", "review")
+    elif goal.status == "ready_for_oracle" and goal.decision is None:
+        if oracles := oracles_of(call, goal.owner):
+            settle = "get_review_packet, then record_goal_oracle"
+            yield Wait(
+                owner,
+                oracles[0],
+                "review",
+                goal.id,
+                "review the goal",
+                settle,
+                since,
+                _command(goal, "review"),
+            )
+        elif goal.owner is None or _has_ended(call, owner):  # Otherwise it can start a fresh subagent.
+            yield on_user("review the goal", "review")
+    yield from _approvals(call, owner, goal.id, goal.checks, since)
+
+
+def _approvals(call: Call, seat: str, ref: str, commands: tuple[str, ...], since: int) -> Iterator[Wait]:
+    for command in commands:
+        try:
+            checks.check_approved([command], call.settings.approved_checks)
+        except Refusal:
+            settle = f"goalroom check allow {shlex.quote(command)}"
+            yield Wait(seat, USER, "decision", ref, f"approve the check `{shorten(command)}`", settle, since)
+
+
+def _with_status(call: Call, goal: Goal, *statuses: str) -> Iterator[Todo]:
+    for status in statuses:
+        yield from call.tx.find(
+            TODOS, "goal_id = ? AND status = ?", goal.id, status, order="position", limit=MAX_PER_SOURCE
+        )
+
+
+def _name(todo: Todo) -> str:
+    return f"TODO {todo.path} ({shorten(todo.title)})"
+
+
+def _todos(call: Call, goal: Goal) -> Iterator[Wait]:
+    tx = call.tx
+    for todo in _with_status(call, goal, *IN_HAND):
+        holder, since = todo.holder or goal.owner or USER, todo.updated_at
+        yield from _approvals(call, holder, todo.id, todo.validation_commands, since)
+        for needed in (tx.need(TODOS, on) for on in todo.depends_on[:MAX_PER_SOURCE] if todo.waiting):
+            if needed.is_open:
+                on = USER if needed.queue == "user" else needed.holder or goal.owner or USER
+                settle = (
+                    _command(goal, f"todo done {needed.path}") if on == USER else f"finish TODO {needed.path}"
+                )
+                yield Wait(holder, on, "dependency", needed.id, f"finish {_name(needed)}", settle, since)
+        if todo.status == "delegated" and todo.assignee:
+            settle = f"start_goal_todo todo_path={todo.path}, then return_goal_todo_claim"
+            parent = tx.need(ATTEMPTS, todo.attempt_id).parent
+            yield Wait(parent, holder, "todo", todo.id, f"finish {_name(todo)}", settle, since)
+        elif todo.status == "claim_returned":
+            yield from _claim(call, goal, todo, holder)
+
+
+def _claim(call: Call, goal: Goal, todo: Todo, holder: str) -> Iterator[Wait]:
+    attempt = call.tx.need(ATTEMPTS, todo.attempt_id)
+    by_user = _command(goal, f"review {todo.path}")
+    on, then = attempt.parent, "accept_goal_todo_claim or reject_goal_todo_claim"
+    if todo.asks_user:
+        on = USER
+    elif attempt.policy == "oracle_required" and attempt.validation is None:
+        oracles = oracles_of(call, attempt.parent)
+        on = oracles[0] if oracles else on
+        then = "validate_goal_todo_claim" + ("" if oracles else ", both by a fresh subagent")
+    settle = by_user if on == USER else f"get_review_packet todo_path={todo.path}, then {then}"
+    for waiter in {holder, attempt.parent} - {on}:
+        yield Wait(waiter, on, "review", todo.id, f"review {_name(todo)}", settle, todo.updated_at, by_user)
+
+
+def _user_todos(call: Call, goal: Goal) -> Iterator[Wait]:
+    for todo in call.tx.find(
+        TODOS, "goal_id = ? AND queue = 'user'", goal.id, order="rank", limit=MAX_PER_SOURCE
+    ):
+        if todo.status == "claim_returned":
+            continue
+        cause = f": {todo.reason.code}" if todo.reason else ""
+        what, words = (
+            (f"settle {_name(todo)}{cause}", "hand-back") if todo.asks_user else (f"do {_name(todo)}", "done")
+        )
+        settle = _command(goal, f"todo {words} {todo.path}")
+        yield Wait(goal.owner or USER, USER, "decision", todo.id, what, settle, todo.updated_at)
+
+
+def _remarks(call: Call, goal: Goal) -> Iterator[str]:
+    """What holds a goal up without being one seat's wait on another."""
+    tree = targets.tree_of(call, goal)
+    if goal.owner is None:
+        assign = _command(goal, "goal assign SEAT")
+        yield f"The goal has no owner. Start an agent and ask it to take_seat, or run `{assign}`."
+    elif _has_ended(call, goal.owner):
+        yield f"The goal's owner, {goal.owner}, has ended. Start an agent and ask it to take_seat."
+    if goal.status == "oracle_failed":
+        yield "The oracle failed the goal: its owner has to resume it and fix the findings."
+    elif goal.status == "ready_for_oracle":
+        yield (
+            "The goal is approved: its owner has to complete it."
+            if goal.decision
+            else "The goal awaits an independent review."
+        )
+    elif goal.status == "active" and not tree.blocker_count:
+        yield "Every required TODO is closed: the goal's owner has to propose completion."
+    elif not tree.total:
+        yield "The goal has no TODOs yet."
+    for queue, takers in _TAKERS.items():
+        if todo := first_in(call.tx, goal.id, queue):
+            yield f"{_name(todo)} is ready for {takers}."
+    for todo in islice(_with_status(call, goal, "blocked"), 5):
+        cause = f" ({todo.reason.code})" if todo.reason else ""
+        reopen = _command(goal, f"todo reopen {todo.path} REASON")
+        yield f"{_name(todo)} is blocked{cause}. `{reopen}` reopens it."
+    for todo in islice(_with_status(call, goal, "in_progress"), 5):
+        yield f"{todo.holder or 'The owner'} is on {_name(todo)}."
+    for todo in islice((todo for todo in _with_status(call, goal, "delegated") if not todo.assignee), 5):
+        yield f"{_name(todo)} is delegated to a subagent, which has not returned a claim."
+
+
+class Why(Result):
+    needs_you: list[Wait]
+    deadlocks: list[list[Wait]]
+    waits: list[Wait]
+    ended: list[str]
+    """Seats that are waited on, and whose session is over."""
+    remarks: list[str]
+
+
+@query(Request, ANYONE, listed=False)
+def get_waits(call: Call, request: Request) -> Why:
+    """Who waits on whom, what needs the user, and what else holds the open goals up."""
+    waits = graph(call)
+    between = [wait for wait in waits.waits if wait.on != USER]
+    return Why(
+        needs_you(call, waits),
+        waits.deadlocks(),
+        between,
+        sorted(seat for seat in {wait.on for wait in between} if _has_ended(call, seat)),
+        [remark for goal in _open_goals(call) for remark in _remarks(call, goal)],
+    )
