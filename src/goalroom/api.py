@@ -63,6 +63,7 @@ class Goalroom:
     return_goal_todo_claim = delegation.return_goal_todo_claim
 
     get_status = gate.get_status
+    get_hud = gate.get_hud
 
     create_goal = goals.create_goal
     get_goal = goals.get_goal

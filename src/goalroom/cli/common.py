@@ -100,6 +100,11 @@ def progress_line() -> Iterator[None]:
         yield
 
 
+def on_terminal() -> bool:
+    """Whether there is a person to ask."""
+    return sys.stdin.isatty() and sys.stdout.isatty()
+
+
 def wants_json() -> bool:
     return bool(click.get_current_context().meta.get("json"))
 
@@ -116,6 +121,10 @@ def show(result: Result, view: str | Callable[[], str]) -> None:
         print_json(result.as_object())
     elif text := view if isinstance(view, str) else view():
         click.echo(text)
+    if result.undelivered and not wants_json():
+        click.echo(
+            click.style(f"Not there to read your text: {', '.join(result.undelivered)}.", dim=True), err=True
+        )
 
 
 def report(refusal: Refusal, *, as_json: bool) -> None:

@@ -28,11 +28,10 @@ class Commands(click.Group):
         return command
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
-        if args[0] not in self.list_commands(ctx) and not (args[0].startswith("-") or ctx.resilient_parsing):
-            from goalroom.ops.base.catalog import suggest
-
-            ctx.fail(f"No such command {args[0]!r}. {suggest(args[0], self.list_commands(ctx)) or ''}")
-        resolved = super().resolve_command(ctx, args)
+        try:
+            resolved = super().resolve_command(ctx, args)
+        except click.NoSuchCommand:  # It can suggest only among commands that are loaded.
+            raise click.NoSuchCommand(args[0], possibilities=self.list_commands(ctx), ctx=ctx) from None
         if args[0] != "mcp":  # It has the SDK still to import.
             gc.freeze()
             gc.enable()

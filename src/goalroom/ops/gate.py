@@ -2,6 +2,7 @@
 
 from goalroom.core import freshness
 from goalroom.core.goals import Budget, Goal
+from goalroom.core.progress import hud_line
 from goalroom.core.proofs import Reviewer, Verdict
 from goalroom.core.refusal import Refusal
 from goalroom.core.seats import ANYONE
@@ -9,12 +10,13 @@ from goalroom.core.settings import Activation
 from goalroom.ops import completion
 from goalroom.ops.base import targets, verifying
 from goalroom.ops.base.call import Call
-from goalroom.ops.base.declare import query
+from goalroom.ops.base.declare import Request, query
 from goalroom.ops.base.results import Part, Result
 from goalroom.ops.base.targets import OfGoal
 from goalroom.ops.base.verifying import CheckView
 from goalroom.ops.completion import Blocker
 from goalroom.ops.goals import GoalView, view_goal
+from goalroom.store.tables.goals import GOALS
 
 
 class Gate(Part):
@@ -71,3 +73,14 @@ def get_status(call: Call, request: OfGoal) -> Status:
         return Status(call.settings.activation, status="no_goal")
     view = view_goal(call, goal)
     return Status(call.settings.activation, view, gate_of(call, goal), goal.budget, status=goal.status)
+
+
+class Hud(Result):
+    lines: list[str]
+
+
+@query(Request, ANYONE, listed=False)
+def get_hud(call: Call, request: Request) -> Hud:
+    """One line of progress for each open goal, up to three, without looking at the workspace."""
+    found = call.tx.find(GOALS, "open_scope IS NOT NULL", order="open_scope", limit=3)
+    return Hud([hud_line(goal, targets.tree_of(call, goal)) for goal in found])

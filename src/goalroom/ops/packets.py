@@ -23,6 +23,7 @@ from goalroom.store.tables.goals import ATTEMPTS, TODOS, WAIVERS
 
 Row = tuple[str, str]
 """A section of the packet, and a line in it."""
+SECTIONS = ("waivers", "skipped", "changed_tests", "left_by_checks", "changed_files", "evidence", "criteria")
 
 
 class Packet(Result, kw_only=True):

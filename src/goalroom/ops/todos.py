@@ -265,12 +265,14 @@ class TodoList(Result):
 class GetTodos(OfTodo, frozen=True):
     status: Annotated[TodoStatus, Meta(extra={"terse": True})] | None = None
     cursor: Name | None = None
+    or_latest: Annotated[bool, Meta(extra={"unlisted": True})] = False
+    """With no open goal, show the latest complete one."""
 
 
 @query(GetTodos, ANYONE)
 def get_goal_todos(call: Call, request: GetTodos) -> TodoList:
     """A page of TODOs, or one in full."""
-    goal = targets.find_goal(call, request)
+    goal = (targets.latest_goal if request.or_latest else targets.find_goal)(call, request)
     if goal is None:
         return TodoList(status="no_goal")
     tree = targets.tree_of(call, goal)

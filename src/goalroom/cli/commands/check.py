@@ -1,0 +1,69 @@
+import click
+
+from goalroom.cli import views
+from goalroom.cli.common import as_option, goal_options, json_option, plain, plain_lines, run, show
+from goalroom.cli.todo_refs import complete_todo, ref
+from goalroom.ops import checks, policy
+
+
+@click.group("check")
+def command() -> None:
+    """Approve the commands that Goalroom may run, and run them."""
+
+
+def _approved(result: policy.Policy) -> str:
+    lines = [
+        plain(each) + (views.dim("  required of every goal") if each in result.required_checks else "")
+        for each in result.approved_checks
+    ]
+    return "\n".join(lines) or "No command is approved. Approve one with `goalroom check allow CMD`."
+
+
+@command.command()
+@click.argument("cmd")
+@click.option("--required", is_flag=True, help="Require it of every goal too.")
+@as_option
+@json_option
+def allow(cmd: str, required: bool) -> None:
+    """Approve a command, with any further arguments. No shell interprets it.
+
+    A check runs code that agents wrote, as you.
+    """
+    result = run(policy.allow_check, command=cmd, required=required)
+    show(
+        result,
+        f"Approved `{plain(cmd)}`, with any further arguments. It runs code that agents wrote, as you.",
+    )
+
+
+@command.command()
+@click.argument("cmd")
+@as_option
+@json_option
+def revoke(cmd: str) -> None:
+    """Withdraw a command's approval, and stop requiring it."""
+    result = run(policy.revoke_check, command=cmd)
+    show(result, _approved(result))
+
+
+@command.command("list")
+@json_option
+def list_() -> None:
+    """List the approved commands."""
+    result = run(policy.get_policy)
+    show(result, _approved(result))
+
+
+@command.command("run")
+@click.argument("todo", required=False, shell_complete=complete_todo)
+@goal_options
+def run_(todo: str | None) -> None:
+    """Run a TODO's checks, or the goal's. Exits with 1 if one fails."""
+    result = run(checks.run_checks, **ref(todo))
+    lines = [
+        views.check_line(each) + (f"\n{plain_lines(each.tail)}" if each.exit_code and each.tail else "")
+        for each in result.checks
+    ]
+    show(result, "\n".join(lines) or result.line())
+    if not result.passed:
+        raise SystemExit(1)

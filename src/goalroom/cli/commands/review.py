@@ -1,0 +1,135 @@
+import click
+
+from goalroom import workspace
+from goalroom.cli import views
+from goalroom.cli.common import goal_options, on_terminal, plain, plain_lines, run, session, show, wants_json
+from goalroom.cli.todo_refs import complete_todo, ref
+from goalroom.core.freshness import MEANING
+from goalroom.core.hashing import text_hash
+from goalroom.ops import completion, resolving, reviews
+from goalroom.ops.base.results import Result
+from goalroom.ops.packets import SECTIONS, Packet, get_review_packet
+
+_DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
+
+
+@click.command("review")
+@click.argument("todo", required=False, shell_complete=complete_todo)
+@click.option("--pass/--fail", "passed", default=None, help="Give the verdict without being asked.")
+@click.option("-m", "--message", default="", metavar="TEXT", help="Your findings, passed on to the author.")
+@click.option("--diff", is_flag=True, help="Show the changes too.")
+@goal_options
+def command(todo: str | None, passed: bool | None, message: str, diff: bool) -> None:
+    """Review a TODO's claim, or the proposed goal, yourself.
+
+    Without a terminal or a verdict, this only shows the review packet.
+    """
+    packet = _whole_packet(todo)
+    if passed is None or not wants_json():
+        show(packet, _view(packet))
+    if diff:
+        click.echo(_diff(packet))
+    if passed is None and on_terminal() and not wants_json():
+        passed, message = _ask(packet, message)
+    if passed is not None:
+        message = message or ("Reviewed by hand." if passed else "Failed by hand, with no findings given.")
+        result = (
+            _judge_claim(packet, passed, message) if packet.todo else _judge_goal(packet, passed, message)
+        )
+        show(result, _outcome(packet, passed, result))
+
+
+def _whole_packet(todo: str | None) -> Packet:
+    packet = run(get_review_packet, **ref(todo))
+    while packet.cursor:
+        page = run(
+            get_review_packet, cursor=packet.cursor, **ref(packet.todo.todo_id if packet.todo else None)
+        )
+        for section in SECTIONS:
+            getattr(packet, section).extend(getattr(page, section))
+        packet.cursor = page.cursor
+    return packet
+
+
+def _view(packet: Packet) -> str:
+    subject = f"claim on TODO {packet.todo.todo_path}" if packet.todo else f"goal {packet.goal_id}"
+    rows = [
+        ("objective", plain(packet.objective)),
+        ("title", packet.title and plain(packet.title)),
+        ("by", packet.author),
+        ("content", f"{packet.content[:12]} in {plain(packet.root)}"),
+        ("stale", packet.stale and click.style(MEANING[packet.stale], fg="yellow")),
+        *views.each("checks", [views.check_line(check) for check in packet.checks] or ["none"]),
+        *(
+            row
+            for name in SECTIONS
+            for row in views.each(name.replace("_", " "), map(plain, getattr(packet, name)))
+        ),
+    ]
+    return f"{click.style(subject, bold=True)}\n{views.fields(rows)}"
+
+
+def _diff(packet: Packet) -> str:
+    patch = workspace.content.diff(session().place.worktree(packet.root), packet.base, packet.content)
+    return "\n".join(
+        click.style(line, fg=_DIFF_COLOURS.get(line[:1])) for line in plain_lines(patch).split("\n")
+    )
+
+
+def _ask(packet: Packet, message: str) -> tuple[bool | None, str]:
+    choices = click.Choice(["diff", "pass", "fail", "later"], case_sensitive=False)
+    while (answer := click.prompt("Verdict", type=choices)) == "diff":
+        click.echo_via_pager(_diff(packet))
+    if answer == "fail" and not message:
+        message = click.prompt("What is wrong")
+    return (None if answer == "later" else answer == "pass"), message
+
+
+def _judge_goal(packet: Packet, passed: bool, message: str) -> Result:
+    return run(
+        completion.record_goal_oracle,
+        verdict="PASS" if passed else "FAIL",
+        no_ship=not passed,
+        evidence_summary=message,
+        expected_proposal_hash=packet.proposal_hash or "",
+    )
+
+
+def _judge_claim(packet: Packet, passed: bool, message: str) -> Result:
+    assert packet.todo
+    assert packet.claim_hash
+    assert packet.attempt_id
+    assert packet.validation_policy
+    if packet.validation_policy == "oracle_required":
+        validated = run(
+            reviews.validate_goal_todo_claim,
+            verdict="PASS" if passed else "FAIL",
+            recommended_action="accept_claim" if passed else "reject_claim",
+            no_ship=not passed,
+            confidence="HIGH",
+            blocking_issues=None if passed else [message],
+            output_hash=text_hash(message),
+            claim_hash=packet.claim_hash,
+            expected_attempt_id=packet.attempt_id,
+            expected_validation_policy=packet.validation_policy,
+            expected_content=packet.content,
+        )
+        if validated.node_status == "done" or not session().caller().is_user:
+            return validated
+    return run(
+        resolving.resolve_goal_todo,
+        todo_id=packet.todo.todo_id,
+        action="accept_claim" if passed else "reject_claim",
+        reason=None if passed else message,
+        expected_claim_hash=packet.claim_hash,
+        expected_attempt_id=packet.attempt_id,
+        expected_validation_policy=packet.validation_policy,
+    )
+
+
+def _outcome(packet: Packet, passed: bool, result: Result) -> str:
+    verdict = views.coloured("PASS" if passed else "FAIL")
+    if packet.todo:
+        return f"{verdict}: {result.line()}"
+    step = "The owner can now complete the goal, or you can: `goalroom goal complete`"
+    return f"{verdict}. {step if passed else 'The owner resumes the goal and fixes it'}."

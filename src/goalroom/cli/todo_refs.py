@@ -1,0 +1,26 @@
+"""A TODO as a command-line argument: its path or its id."""
+
+from contextlib import suppress
+from typing import Any
+
+import click
+from click.shell_completion import CompletionItem
+
+from goalroom.cli.common import plain, run
+from goalroom.core.refusal import Refusal
+from goalroom.ops.todos import get_goal_todos
+
+
+def ref(todo: str | None) -> dict[str, Any]:
+    return {} if todo is None else {"todo_id" if todo.startswith("todo") else "todo_path": todo}
+
+
+def complete_todo(context: click.Context, parameter: click.Parameter, typed: str) -> list[CompletionItem]:
+    with suppress(Refusal), context:
+        rows = run(get_goal_todos).todos or []
+        return [
+            CompletionItem(row.todo_path, help=plain(row.title))
+            for row in rows
+            if row.todo_path.startswith(typed)
+        ]
+    return []
