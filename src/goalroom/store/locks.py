@@ -33,6 +33,15 @@ def make_private_folder(path: str) -> None:
         os.makedirs(path, 0o700, exist_ok=True)
 
 
+def sync_folder(path: str) -> None:
+    """Make a rename in this folder survive a power cut."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
 def hold(path: str) -> FileLock | None:
     descriptor = open_private(path)
     for _ in range(_TRIES):

@@ -1,11 +1,19 @@
 """Events. Each holds the records that one transaction put and dropped, so replay needs no rules."""
 
+import zlib
+from collections.abc import Iterable, Iterator
 from hashlib import sha256
-from typing import Any
+from typing import Any, NamedTuple
 
+import msgspec
 from msgspec import Raw, Struct
 
+from goalroom.store.engine import Connection
+from goalroom.store.fault import Fault
+
 GENESIS = "0" * 64
+PAGE_ROWS = 200
+INSERT_SQL = "INSERT INTO events (seq, seat, hash, data) VALUES (?, ?, ?, ?)"
 
 
 class Event(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -23,5 +31,118 @@ class Event(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
     """A few words for people who read the log, such as `TODO 2.1 done`. Never a body."""
 
 
-def chain(previous_hash: str, data: bytes) -> str:
+class Head(NamedTuple):
+    """Where a log ends."""
+
+    seq: int
+    hash: str
+
+
+EMPTY = Head(0, GENESIS)
+
+
+class Link(Struct, frozen=True, forbid_unknown_fields=True):
+    """An event as it was hashed. This is also a line of an export."""
+
+    seq: int
+    hash: str
+    event: Raw
+
+    @property
+    def head(self) -> Head:
+        return Head(self.seq, self.hash)
+
+    def decode(self) -> Event:
+        try:
+            event = msgspec.json.decode(self.event, type=Event)
+        except (ValueError, RecursionError):
+            raise Fault("malformed_line", f"Event {self.seq} cannot be read.", self.seq) from None
+        if event.seq != self.seq:
+            raise Fault("revision_conflict", f"Event {self.seq} calls itself {event.seq}.", self.seq)
+        return event
+
+    def line(self) -> bytes:
+        return msgspec.json.encode(self) + b"\n"
+
+
+def chain(previous_hash: str, data: bytes | Raw) -> str:
     return sha256(previous_hash.encode() + data).hexdigest()
+
+
+def link_after(head: Head, event: Event) -> Link:
+    data = msgspec.json.encode(event)
+    return Link(event.seq, chain(head.hash, data), Raw(data))
+
+
+def append(connection: Connection, link: Link, seat: str) -> None:
+    connection.execute(INSERT_SQL, (link.seq, seat, link.hash, str(link.event, "utf-8")))
+
+
+def head_of(connection: Connection) -> Head:
+    """Compaction always leaves the last event in its table."""
+    rows = connection.execute("SELECT seq, hash FROM events ORDER BY seq DESC LIMIT 1")
+    return Head(*rows[0]) if rows else EMPTY
+
+
+def check_follows(head: Head, link: Link) -> None:
+    """A log that repair began anew keeps counting where the old one ended, so it may start above 1."""
+    is_sealed, due = link.hash == chain(head.hash, link.event), head.seq + 1
+    if is_sealed and (link.seq == due or (head == EMPTY and 0 < link.seq < 1 << 62)):
+        return
+    if link.seq > due:
+        raise Fault("revision_gap", f"Event {due} is missing: the next is {link.seq}.", due)
+    if link.seq < due:
+        raise Fault("revision_conflict", f"Event {link.seq} comes where {due} is due.", due)
+    raise Fault("hash_mismatch", f"Event {due} does not match its hash.", due)
+
+
+def verified(links: Iterable[Link], head: Head = EMPTY) -> Iterator[Link]:
+    for link in links:
+        check_follows(head, link)
+        head = link.head
+        yield link
+
+
+def read(connection: Connection, after: int = 0, *, page: int = PAGE_ROWS) -> Iterator[Link]:
+    """The log past event `after`, archived or not, a page in memory at a time."""
+    yield from _archived(connection, after)
+    yield from read_live(connection, after, page=page)
+
+
+def read_live(connection: Connection, after: int = 0, *, page: int = PAGE_ROWS) -> Iterator[Link]:
+    sql = f"SELECT seq, hash, data FROM events WHERE seq > ? ORDER BY seq LIMIT {page:d}"
+    while rows := connection.execute(sql, (after,)):
+        for seq, hash, data in rows:
+            if not (isinstance(seq, int) and seq > after and type(hash) is type(data) is str):
+                raise Fault("malformed_line", f"The event after {after} cannot be read.", after + 1)
+            after = seq
+            yield Link(seq, hash, Raw(data.encode()))
+
+
+def _archived(connection: Connection, after: int) -> Iterator[Link]:
+    sql = "SELECT last_seq, data FROM archive WHERE last_seq > ? ORDER BY last_seq LIMIT 1"
+    while rows := connection.execute(sql, (after,)):
+        last, data = rows[0]
+        try:
+            links = msgspec.json.Decoder(Link).decode_lines(zlib.decompress(data))
+        except (ValueError, TypeError, zlib.error):
+            links = []
+        if not links or links[-1].seq != last or last <= after:
+            raise Fault("archive_invalid", f"The archive after event {after} cannot be read.", after + 1)
+        yield from (link for link in links if link.seq > after)
+        after = last
+
+
+def contains(connection: Connection, head: Head) -> bool:
+    """Whether this log once ended at `head`. The hash vouches for everything before it."""
+    link = next(read(connection, head.seq - 1, page=1), None)
+    return head == EMPTY or (link is not None and link.head == head)
+
+
+def check_chain(connection: Connection, since: int = 0) -> Head:
+    """Hash every event from number `since` on, without replaying any. Gives the end of the log."""
+    before = next(read(connection, since - 2, page=1), None)
+    head = before.head if before and before.seq < since else EMPTY
+    for link in verified(read(connection, head.seq), head):
+        head = link.head
+    return head

@@ -5,6 +5,7 @@ from functools import cache
 
 from goalroom.core.refusal import NEVER, Refusal
 from goalroom.store.engine import Connection
+from goalroom.store.fault import Diagnostic, Fault
 
 _FOLDER = os.path.join(os.path.dirname(__file__), "migrations")
 
@@ -26,7 +27,21 @@ def write_meta(connection: Connection, name: str, value: str) -> None:
 
 
 def check_format(connection: Connection) -> int:
-    found, known = int(read_meta(connection, "format") or 0), max(migrations())
+    return _known_format(read_meta(connection, "format"))
+
+
+def check_writable(connection: Connection) -> int:
+    """The format, unless it is too new or another machine has found this database damaged."""
+    meta = dict(connection.execute("SELECT name, value FROM meta WHERE name IN ('format', 'blocked')"))
+    if "blocked" in meta:
+        raise Diagnostic.decode(meta["blocked"]).refusal()
+    return _known_format(meta.get("format"))
+
+
+def _known_format(stored: object) -> int:
+    if not (isinstance(stored, str) and stored.isdecimal()):
+        raise Fault("database_corrupt", "The store's format is gone.")
+    found, known = int(stored), max(migrations())
     if found > known:
         message = f"This store has format {found}, and this Goalroom reads up to format {known}."
         raise Refusal("store_too_new", message, "Upgrade Goalroom. The store was left as it is.", NEVER)
@@ -34,11 +49,12 @@ def check_format(connection: Connection) -> int:
 
 
 def migrate(connection: Connection) -> None:
-    if connection.has_table("meta") and check_format(connection) == max(migrations()):
+    if connection.has_table("meta") and check_writable(connection) == max(migrations()):
         return
     with connection.transaction(write=True):
         if not connection.has_table("meta"):
             connection.execute("CREATE TABLE meta (name TEXT PRIMARY KEY, value TEXT NOT NULL)")
+            write_meta(connection, "format", "0")
             write_meta(connection, "project", os.urandom(8).hex())
             write_meta(connection, "key", os.urandom(32).hex())
         found = check_format(connection)

@@ -4,18 +4,23 @@ import fcntl
 import os
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import Any
 
 import apsw
 
 from goalroom.core.refusal import LATER, Refusal
 from goalroom.store import locks
+from goalroom.store.fault import Fault
+from goalroom.store.migrate import migrate
 
 FILE_NAME = "goalroom.db"
+_WITNESS = "created"
+"""An empty file beside the database, so that a lost store is not taken for a new project."""
+_SMALLEST_BYTES = 512
 _BUSY_TIMEOUT_MS = 3_600_000
 _UNWRITABLE = (apsw.FullError, apsw.IOError, apsw.ReadOnlyError, apsw.CantOpenError, apsw.PermissionsError)
-_DAMAGED = (apsw.CorruptError, apsw.NotADBError)
+_DAMAGED = (apsw.CorruptError, apsw.NotADBError, UnicodeDecodeError)
 
 
 def write_failed(state: str, error: Exception) -> Refusal:
@@ -23,74 +28,62 @@ def write_failed(state: str, error: Exception) -> Refusal:
     return Refusal("store_write_failed", f"Cannot write to {state}: {error}.", step, LATER)
 
 
-def damaged(cause: object) -> Refusal:
-    step = "Ask the user to run `goalroom fsck --repair`."
-    return Refusal("restore_blocked", f"The store is damaged: {cause}.", step, LATER)
+class Database:
+    """A SQLite database that nobody else writes."""
 
+    def __init__(self, path: str, *, suspect: bool = False) -> None:
+        """Goalroom's own SQL is sound, so in a `suspect` database any failure of it is damage."""
+        self.path = path
+        self._damaged = (*_DAMAGED, apsw.Error) if suspect else _DAMAGED
+        self._open()
 
-class SqliteConnection:
-    def __init__(self, state: str | None) -> None:
-        """With no state directory, the database is in memory."""
-        self._state = state or "memory"
-        self._turn: int | None = None
-        self._on_disk = state is not None
-        path = os.path.join(state, FILE_NAME) if state else ":memory:"
+    @classmethod
+    def temporary(cls) -> "Database":
+        """Spills to a nameless file, which goes with the process."""
+        database = cls("")
+        database.execute("PRAGMA journal_mode = off; PRAGMA cache_size = -8192; BEGIN")
+        return database
+
+    @classmethod
+    def draft(cls, path: str) -> "Database":
         try:
-            if state and not os.path.exists(path):
-                self._create(path)
-            self._db = apsw.Connection(path)
-        except (OSError, *_UNWRITABLE) as error:
-            raise write_failed(self._state, error) from None
+            os.close(locks.open_private(path))  # SQLite gives the WAL the mode of this file.
+        except OSError as error:
+            raise write_failed(os.path.dirname(path), error) from None
+        database = cls(path)
+        database.execute("PRAGMA fullfsync = ON")
+        return database
+
+    def _open(self) -> None:
+        try:
+            self._db = apsw.Connection(self.path, flags=apsw.SQLITE_OPEN_READWRITE)
+        except _UNWRITABLE as error:
+            raise self._unwritable(error) from None
         # Goalroom's writers queue on a file lock; this wait is for recovery and for other programs.
         self._db.set_busy_timeout(_BUSY_TIMEOUT_MS)
-        self.execute("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON")
 
-    def _create(self, path: str) -> None:
-        with self._writers_turn():
-            if not os.path.exists(path):
-                # SQLite gives the WAL the mode of this file. It takes its name once it is in WAL
-                # mode, because that switch fails, and does not wait, if anyone else has it open.
-                os.close(locks.open_private(draft := f"{path}.new"))
-                db = apsw.Connection(draft)
-                db.pragma("journal_mode", "wal")
-                db.close()
-                os.rename(draft, path)
+    def _unwritable(self, error: Exception) -> Refusal:
+        return write_failed(os.path.dirname(self.path) or "the temporary folder", error)
 
     def execute(self, sql: str, parameters: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
         try:
             return self._db.execute(sql, parameters).fetchall()
         except _UNWRITABLE as error:
-            raise write_failed(self._state, error) from None
-        except _DAMAGED as error:
-            raise damaged(error) from None
+            raise self._unwritable(error) from None
+        except self._damaged as error:
+            self.leave_untouched()
+            cause = "it holds text that is not UTF-8" if isinstance(error, UnicodeDecodeError) else error
+            raise Fault("database_corrupt", f"The database cannot be read: {cause}.") from None
 
     @contextmanager
     def transaction(self, *, write: bool) -> Iterator[None]:
-        with self._writers_turn(write and self._on_disk):
-            self.execute("BEGIN IMMEDIATE" if write else "BEGIN")
-            try:
-                yield
-                self.execute("COMMIT")
-            finally:
-                if self._db.in_transaction:
-                    self.execute("ROLLBACK")
-
-    @contextmanager
-    def _writers_turn(self, needed: bool = True) -> Iterator[None]:
-        """SQLite's own wait polls and can starve a writer; the kernel wakes the next one at once."""
-        if not needed:
-            yield
-            return
-        if self._turn is None:
-            try:
-                self._turn = locks.open_private(os.path.join(self._state, "run", "write.lock"))
-            except OSError as error:
-                raise write_failed(self._state, error) from None
-        fcntl.flock(self._turn, fcntl.LOCK_EX)
+        self.execute("BEGIN IMMEDIATE" if write else "BEGIN")
         try:
             yield
+            self.execute("COMMIT" if write else "ROLLBACK")
         finally:
-            fcntl.flock(self._turn, fcntl.LOCK_UN)
+            if self._db.in_transaction:
+                self.execute("ROLLBACK")
 
     def has_table(self, name: str) -> bool:
         return bool(self.execute("SELECT 1 FROM sqlite_schema WHERE name = ?", (name,)))
@@ -98,21 +91,150 @@ class SqliteConnection:
     def now_ms(self) -> int:
         return time.time_ns() // 1_000_000
 
+    def check_integrity(self) -> None:
+        if (verdict := self.execute("PRAGMA integrity_check(1)")[0][0]) != "ok":
+            raise Fault("database_corrupt", f"The database is inconsistent: {verdict.splitlines()[-1]}.")
+
+    def leave_untouched(self) -> None:
+        """Keep closing from folding the WAL into the file and deleting it."""
+        self._db.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
+
+    def tolerate_truncation(self) -> None:
+        """SQLite otherwise reads nothing from a file that is shorter than its header says."""
+        self._db.config(apsw.SQLITE_DBCONFIG_WRITABLE_SCHEMA, 1)
+
+    def publish(self, path: str) -> None:
+        """Give a finished draft its name. The switch to WAL would fail, not wait, if others had it open."""
+        self.execute("PRAGMA journal_mode = wal")
+        self.close()
+        os.rename(self.path, path)
+        locks.sync_folder(os.path.dirname(path))
+
     def close(self) -> None:
         self._db.close()
-        if self._turn is not None:
-            os.close(self._turn)
+
+
+class SqliteConnection(Database):
+    """The store's file, shared with other processes."""
+
+    def __init__(self, state: str, *, suspect: bool = False) -> None:
+        self._turn = _Turn(state)
+        super().__init__(os.path.join(state, FILE_NAME), suspect=suspect)
+
+    def _open(self) -> None:
+        inode = _inode(self.path)
+        super()._open()
+        if not self.has_table("meta"):  # The file got its name with its tables in place.
+            self.leave_untouched()
+            raise Fault("database_corrupt", "The table meta is gone.")
+        self.execute("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA journal_size_limit = 16777216")
+        self._inode = inode
+
+    @contextmanager
+    def transaction(self, *, write: bool) -> Iterator[None]:
+        if write:
+            self._turn.take()
+        try:
+            # An open file outlives its name, and a write to one that was deleted or replaced is lost.
+            if _inode(self.path) != self._inode:
+                stale = self._db
+                self._open()
+                stale.close()
+            with super().transaction(write=write):
+                yield
+        finally:
+            if write:
+                self._turn.give_up()
+
+    def close(self) -> None:
+        super().close()
+        self._turn.close()
+
+
+def _inode(path: str) -> int:
+    """SQLite would take a missing or empty file for a new database, and delete the WAL beside it."""
+    try:
+        status = os.stat(path)
+    except FileNotFoundError:
+        raise Fault("store_missing", f"{path} is gone.") from None
+    except OSError as error:
+        raise write_failed(os.path.dirname(path), error) from None
+    if status.st_size < _SMALLEST_BYTES:
+        raise Fault("database_corrupt", f"{path} has been cut to {status.st_size} bytes.")
+    return status.st_ino
+
+
+class _Turn:
+    """The writers' queue. SQLite's own wait polls and can starve one; the kernel wakes the next at once."""
+
+    def __init__(self, state: str) -> None:
+        self._state = state
+        self._descriptor = -1
+
+    def take(self) -> None:
+        try:
+            if self._descriptor < 0:
+                self._descriptor = locks.open_private(os.path.join(self._state, "run", "write.lock"))
+        except OSError as error:
+            raise write_failed(self._state, error) from None
+        fcntl.flock(self._descriptor, fcntl.LOCK_EX)
+
+    def give_up(self) -> None:
+        fcntl.flock(self._descriptor, fcntl.LOCK_UN)
+
+    def close(self) -> None:
+        if self._descriptor >= 0:
+            os.close(self._descriptor)
+            self._descriptor = -1
 
 
 class Sqlite:
     def __init__(self, state: str) -> None:
         self._state = state
+        self._path = os.path.join(state, FILE_NAME)
+        self._witness = os.path.join(state, _WITNESS)
+        self._rebuilt = f"{self._path}.rebuilt"
 
     def exists(self) -> bool:
-        return os.path.exists(os.path.join(self._state, FILE_NAME))
+        return bool(self.files()) or os.path.exists(self._witness)
+
+    def files(self) -> list[str]:
+        return [path for path in (self._path, f"{self._path}-wal") if os.path.exists(path)]
 
     def connect(self) -> SqliteConnection:
+        if not self.exists():
+            self._create()
         return SqliteConnection(self._state)
+
+    def inspect(self) -> SqliteConnection:
+        """A connection that changes no file, and reports every failure as damage."""
+        connection = SqliteConnection(self._state, suspect=True)
+        connection.leave_untouched()
+        return connection
+
+    @contextmanager
+    def salvage(self) -> Iterator[Database]:
+        """Whatever can still be read, with every writer kept out."""
+        with self._alone():
+            path = self._rebuilt if os.path.exists(self._rebuilt) else self._path  # A repair was killed.
+            is_there = os.path.exists(path) and os.path.getsize(path) >= _SMALLEST_BYTES
+            with closing(Database(path if is_there else ":memory:", suspect=True)) as database:
+                database.leave_untouched()
+                database.tolerate_truncation()
+                yield database
+
+    def install(self, draft: Database, folder: str) -> None:
+        """Within `salvage`, put a draft in the store's place, and the old files in `folder`."""
+        draft.publish(self._rebuilt)
+        for path in self._path, f"{self._path}-wal", f"{self._path}-shm":
+            if os.path.exists(path):
+                os.rename(path, os.path.join(folder, os.path.basename(path)))
+        os.rename(self._rebuilt, self._path)
+        os.close(locks.open_private(self._witness))
+
+    def shrink(self) -> None:
+        with self._alone(), closing(self.connect()) as connection:
+            connection.execute("VACUUM; PRAGMA wal_checkpoint(PASSIVE)")
 
     def hold(self, seat: str) -> locks.FileLock | None:
         try:
@@ -122,6 +244,23 @@ class Sqlite:
 
     def is_held(self, seat: str) -> bool:
         return locks.is_held(self._lock_path(seat))
+
+    def _create(self) -> None:
+        with self._alone():
+            if not self.exists():
+                try:
+                    with closing(Database.draft(f"{self._path}.new")) as draft:
+                        migrate(draft)
+                        draft.publish(self._path)
+                    os.close(locks.open_private(self._witness))
+                except OSError as error:
+                    raise write_failed(self._state, error) from None
+
+    @contextmanager
+    def _alone(self) -> Iterator[None]:
+        with closing(_Turn(self._state)) as turn:
+            turn.take()
+            yield
 
     def _lock_path(self, seat: str) -> str:
         return os.path.join(self._state, "run", "seats", f"{seat}.lock")

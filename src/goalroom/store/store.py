@@ -1,18 +1,24 @@
 """A project's store: transactions over whichever engine holds it. Safe to share between threads."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import os
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from functools import cached_property
 
+from goalroom.core.refusal import Refusal
 from goalroom.store.engine import Connection, Engine
-from goalroom.store.migrate import check_format, migrate, read_meta
-from goalroom.store.sqlite import Sqlite, SqliteConnection
+from goalroom.store.fault import BLOCK_FILE, Diagnostic, Fault, Finding
+from goalroom.store.log import Head
+from goalroom.store.migrate import check_writable, migrate, read_meta
+from goalroom.store.sqlite import Database, Sqlite
 from goalroom.store.transaction import Transaction
 
 
 class Store:
-    def __init__(self, state: str) -> None:
-        self.engine: Engine = Sqlite(state)
+    def __init__(self, state: str, engine: Engine | None = None) -> None:
+        self.state = state
+        self.engine: Engine = engine or Sqlite(state)
+        self._block_file = os.path.join(state, BLOCK_FILE)
         self._idle: list[Connection] = []
         self._blanks: list[Connection] = []
         self._exists = False
@@ -26,7 +32,9 @@ class Store:
     def write(self, seat: str, kind: str) -> Iterator[Transaction]:
         """The records and the event that logs them commit together, or not at all."""
         with self._connection(create=True) as connection, connection.transaction(write=True):
-            check_format(connection)  # A newer Goalroom may have migrated the store since it was opened.
+            # Either may have changed while this writer waited its turn.
+            self._check_unblocked()
+            check_writable(connection)
             transaction = Transaction(connection)
             yield transaction
             transaction.append_event(seat, kind)
@@ -44,30 +52,78 @@ class Store:
         """The secret for keyed hashes. It is in no event, and so in no export."""
         return bytes.fromhex(self._meta("key"))
 
+    def diagnostic(self) -> Diagnostic | None:
+        """Why the store is blocked, if it is."""
+        return Diagnostic.read(self._block_file) if os.access(self._block_file, os.F_OK) else None
+
+    def audit(self, progress: Callable[[str], None] = lambda line: None) -> Head:
+        """Check everything, blocked or not. Raises the first Fault, or gives the end of the log."""
+        from goalroom.store.audit import audit
+        from goalroom.store.replay import Replay
+
+        engine = self.engine
+        connection = engine.inspect() if isinstance(engine, Sqlite) else engine.connect()
+        with closing(connection), connection.transaction(write=False), Replay() as replay:
+            return audit(connection, replay, progress)
+
+    def block(self, finding: Finding) -> Diagnostic:
+        from goalroom.store.quarantine import block
+
+        return block(self.state, self.engine, finding)
+
+    @contextmanager
+    def guarded(self) -> Iterator[None]:
+        """Refuses while the store is blocked, and blocks it on a sign of damage."""
+        self._check_unblocked()
+        try:
+            yield
+        except (Refusal, OSError):
+            raise
+        except Fault as fault:
+            raise self.block(fault.finding).refusal() from None
+        except Exception:
+            # An unreadable row or a broken invariant is either damage or a bug. The log can tell which.
+            try:
+                if self.exists():
+                    self.audit()
+            except Fault as fault:
+                raise self.block(fault.finding).refusal() from None
+            raise
+
     def close(self) -> None:
         for pool in self._idle, self._blanks:
             while pool:
-                pool.pop().close()
+                connection = pool.pop()
+                if isinstance(connection, Database) and self.diagnostic():
+                    connection.leave_untouched()
+                connection.close()
+
+    def _check_unblocked(self) -> None:
+        if diagnostic := self.diagnostic():
+            raise diagnostic.refusal()
 
     def _meta(self, name: str) -> str:
         with self._connection(create=True) as connection:
-            return read_meta(connection, name) or ""
+            if value := read_meta(connection, name):
+                return value
+            raise Fault("database_corrupt", f"The store's {name} is gone.")
 
     @contextmanager
     def _connection(self, *, create: bool) -> Iterator[Connection]:
-        # Looking at a project that has no store yet must not leave one behind.
-        is_real = create or self.exists()
-        pool = self._idle if is_real else self._blanks
-        try:
-            connection = pool.pop()
-        except IndexError:
-            connection = self.engine.connect() if is_real else SqliteConnection(None)
+        with self.guarded():
+            # Looking at a project that has no store yet must not leave one behind.
+            is_real = create or self.exists()
+            pool = self._idle if is_real else self._blanks
             try:
-                migrate(connection)
-            except BaseException:
-                connection.close()
-                raise
-        try:
-            yield connection
-        finally:
-            pool.append(connection)
+                connection = pool.pop()
+            except IndexError:
+                connection = self.engine.connect() if is_real else Database(":memory:")
+                try:
+                    migrate(connection)
+                except BaseException:
+                    connection.close()
+                    raise
+            try:
+                yield connection
+            finally:
+                pool.append(connection)

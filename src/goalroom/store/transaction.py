@@ -5,8 +5,9 @@ from typing import Any
 
 import msgspec
 
+from goalroom.store import log
 from goalroom.store.engine import Connection
-from goalroom.store.log import GENESIS, Event, chain
+from goalroom.store.log import Event, Head
 from goalroom.store.table import R, Table
 
 
@@ -22,15 +23,14 @@ class Transaction:
         return self.connection.now_ms()
 
     @cached_property
-    def head(self) -> tuple[int, str]:
+    def head(self) -> Head:
         """The last event's number and hash."""
-        rows = self.connection.execute("SELECT seq, hash FROM events ORDER BY seq DESC LIMIT 1")
-        return rows[0] if rows else (0, GENESIS)
+        return log.head_of(self.connection)
 
     @property
     def seq(self) -> int:
         """The number that this transaction's event will have."""
-        return self.head[0] + 1
+        return self.head.seq + 1
 
     def get(self, table: Table[R], *key: Any) -> R | None:
         rows = self.connection.execute(table.get_sql, key)
@@ -60,21 +60,26 @@ class Transaction:
         )
 
     def events(self, where: str = "TRUE", *parameters: Any, order: str = "seq", limit: int) -> list[Event]:
+        """Among the events that are not archived. `log.read` gives them all."""
         sql = f"SELECT data FROM events WHERE {where} ORDER BY {order} LIMIT {limit:d}"
         return [msgspec.json.decode(data, type=Event) for (data,) in self.connection.execute(sql, parameters)]
 
+    def check_chain(self, since: int = 0) -> None:
+        """Hash the log from event `since` on. A break blocks the store, and the call is refused."""
+        log.check_chain(self.connection, since)
+
     def put(self, table: Table[R], record: R) -> None:
         data = msgspec.json.encode(record)
-        values = [value(record) for value in table.values]
-        self.connection.execute(table.put_sql, (*values, data.decode()))
-        self._changes[table.name, tuple(values[: len(table.key)])] = data
+        row = table.row(record, data.decode())
+        self.connection.execute(table.put_sql, row)
+        self._changes[table.name, row[: len(table.key)]] = data
 
     def drop(self, table: Table[Any], *key: Any) -> None:
         self.connection.execute(table.drop_sql, key)
         self._changes[table.name, key] = None
 
     def append_event(self, seat: str, kind: str) -> None:
-        """Log everything that was put and dropped, if anything was."""
+        """Log what was put and dropped since the last event. A long import calls this as it goes."""
         if not self._changes:
             return
         event = Event(self.seq, self.now, seat, kind, {}, {}, self.goal_id, self.about)
@@ -83,6 +88,6 @@ class Transaction:
                 event.drops.setdefault(table, []).append(list(key))
             else:
                 event.puts.setdefault(table, []).append(msgspec.Raw(record))
-        data = msgspec.json.encode(event)
-        row = (event.seq, seat, chain(self.head[1], data), data.decode())
-        self.connection.execute("INSERT INTO events (seq, seat, hash, data) VALUES (?, ?, ?, ?)", row)
+        link = log.link_after(self.head, event)
+        log.append(self.connection, link, seat)
+        self.head, self._changes = link.head, {}

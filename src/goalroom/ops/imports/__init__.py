@@ -1,0 +1,1 @@
+"""How `import_path` works. It loads only when something is imported."""

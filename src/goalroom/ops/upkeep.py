@@ -1,0 +1,137 @@
+"""Looking after the store: fsck, export, compaction and import."""
+
+import os
+import sys
+from contextlib import suppress
+from typing import TYPE_CHECKING, Annotated, BinaryIO
+
+from msgspec import Meta
+
+from goalroom.core.refusal import NEVER, Refusal
+from goalroom.core.seats import ONLY_USER
+from goalroom.ops.base.call import Call
+from goalroom.ops.base.declare import Count, Request, procedure
+from goalroom.ops.base.results import Result
+from goalroom.ops.base.targets import OfGoal
+
+if TYPE_CHECKING:
+    from goalroom.ops.base.session import Session
+
+
+Path = Annotated[str, Meta(max_length=4096, pattern=r"\A[^\x00]+\Z")]
+
+
+class Checked(Result):
+    last_event: int
+    problem: str | None = None
+    """What was wrong, if this was a repair."""
+    lost: list[str] | None = None
+    kept_in: str | None = None
+
+
+def fsck(session: "Session", *, repair: bool = False) -> Checked:
+    """Not an operation, since those read the caller's seat from the store, which may be blocked."""
+    from goalroom.store.repair import repair as rebuild
+
+    store = session.store
+    if repair and (session.seat or session.agent):
+        raise Refusal(
+            "forbidden",
+            "Only the user may repair the store.",
+            "Ask the user to run `goalroom fsck --repair`.",
+            NEVER,
+        )
+    try:
+        with store.read() as tx:  # Brings an older format up to date, and refuses a blocked store.
+            head = tx.head
+        with store.guarded():
+            return Checked((store.audit(session.progress) if store.exists() else head).seq, status="ok")
+    except Refusal as refusal:
+        if not (repair and refusal.code == "restore_blocked"):
+            raise
+        problem = refusal.details["diagnostic"].finding.message
+    repaired = rebuild(store, session.progress)
+    return Checked(repaired.last_event, problem, repaired.lost, repaired.kept_in, status="repaired")
+
+
+class Export(Request, frozen=True):
+    path: Path
+    """`-` is standard output."""
+
+
+class Exported(Result):
+    events: int
+
+
+@procedure(Export, ONLY_USER, listed=False)
+def export_store(call: Call, request: Export) -> Exported:
+    """Write the whole log, as it is at one moment, to a JSONL file."""
+    from goalroom.store import export
+
+    def write(file: BinaryIO) -> Exported:
+        with call.reading() as tx:
+            written = sum(bool(file.write(line)) for line in export.lines(tx.connection, call.progress))
+        file.flush()
+        return Exported(written - 1)
+
+    if request.path == "-":
+        return write(sys.stdout.buffer)
+    path = os.path.realpath(request.path)
+    draft = f"{path}.{os.getpid()}.part"
+    try:
+        if os.path.exists(path) and not os.path.isfile(path):
+            raise OSError(0, "It is not a plain file")
+        with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            exported = write(file)
+            os.fsync(file.fileno())
+        os.replace(draft, path)  # Only now, so that a failed export never spoils the last good one.
+    except OSError as error:
+        message = f"Cannot write {request.path}: {error.strerror}."
+        raise Refusal("export_failed", message, "Name a file in a folder that you can write.") from None
+    finally:
+        with suppress(OSError):
+            os.remove(draft)
+    return exported
+
+
+class Compact(Request, frozen=True):
+    keep: Count = 1000
+
+
+class Compacted(Result):
+    archived: int
+
+
+@procedure(Compact, ONLY_USER, listed=False)
+def compact_store(call: Call, request: Compact) -> Compacted:
+    """Archive all but the newest events behind a baseline. State does not change."""
+    from goalroom.store.compact import compact
+
+    return Compacted(compact(call.store, request.keep, call.progress) if call.store.exists() else 0)
+
+
+class Import(OfGoal, frozen=True):
+    path: Path
+    replace: bool = False
+    """Put an export in the place of a store that has another history."""
+
+
+class Imported(Result):
+    source: str
+    events: int = 0
+    goals: int = 0
+    todos: int = 0
+    groups: int = 0
+    """TODOs added to keep the tree within its fanout."""
+    known: int = 0
+    """Items that an earlier import brought."""
+    goal_id: str | None = None
+    notes: list[str] = []
+
+
+@procedure(Import, ONLY_USER, listed=False)
+def import_path(call: Call, request: Import) -> Imported:
+    """Import an export, a pi-goals folder, a Markdown checklist or a beads file, all or nothing."""
+    from goalroom.ops.imports.sources import bring_in
+
+    return bring_in(call, request)

@@ -1,0 +1,106 @@
+"""Folding events into records. The result is kept in a scratch database, so memory stays flat."""
+
+from collections.abc import Iterator
+from hashlib import sha256
+from typing import Any, Self
+
+import msgspec
+from msgspec import Raw
+
+from goalroom.store.engine import Connection
+from goalroom.store.fault import Fault
+from goalroom.store.log import PAGE_ROWS, Event
+from goalroom.store.sqlite import Database
+from goalroom.store.table import Table, all_tables
+
+_BUFFERED = 2000
+
+
+class Replay:
+    def __init__(self) -> None:
+        self.tables = all_tables()
+        self._buffer: dict[tuple[str, bytes], bytes | None] = {}
+        self._scratch = Database.temporary()
+        # A NULL marks a record that was dropped.
+        self._scratch.execute(
+            "CREATE TABLE records (name, key, data); CREATE UNIQUE INDEX k ON records (name, key)"
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._scratch.close()
+
+    def apply(self, event: Event) -> None:
+        """All of the event or, if any part cannot be read, none of it."""
+        changes: dict[tuple[str, bytes], bytes | None] = {}
+        try:
+            for name, keys in event.drops.items():
+                for key in keys:
+                    typed = msgspec.convert(key, tuple[str | int, ...])
+                    if len(typed) != len(self.tables[name].key):
+                        raise ValueError(name)
+                    changes[name, msgspec.json.encode(typed)] = None
+            for name, records in event.puts.items():
+                table = self.tables[name]
+                for data in records:
+                    changes[name, msgspec.json.encode(table.key_of(table.decode(data)))] = bytes(data)
+        except (KeyError, ValueError, RecursionError):
+            message = f"Event {event.seq} holds a record that this Goalroom does not know."
+            raise Fault("unknown_schema", message, event.seq) from None
+        self._buffer |= changes
+        if len(self._buffer) >= _BUFFERED:
+            self._flush()
+
+    def get(self, table: Table[Any], key: tuple[Any, ...]) -> bytes | None:
+        sql = "SELECT data FROM records WHERE name = ? AND key = ?"
+        rows = self._query(sql, table.name, msgspec.json.encode(key))
+        return rows[0][0] if rows else None
+
+    def count(self, table: Table[Any]) -> int:
+        return int(self._query("SELECT count(data) FROM records WHERE name = ?", table.name)[0][0])
+
+    def parts(self) -> Iterator[dict[str, list[Raw]]]:
+        """Every record, in a fixed order, as the `puts` of a run of events."""
+        for name in sorted(self.tables):
+            for page in self._pages(name):
+                if records := [Raw(data) for _, data in page if data]:
+                    yield {name: records}
+
+    def digest(self) -> str:
+        hashed = sha256()
+        for part in self.parts():
+            for name, records in part.items():
+                for data in records:
+                    hashed.update(name.encode() + data)
+        return hashed.hexdigest()
+
+    def write_to(self, connection: Connection) -> None:
+        """Make the current-state tables take on these changes."""
+        for name, table in self.tables.items():
+            # The old rows go first: a unique index may forbid an old row beside another's new one.
+            if connection.execute(f"SELECT 1 FROM {name} LIMIT 1"):
+                for page in self._pages(name):
+                    for key, _ in page:
+                        connection.execute(table.drop_sql, msgspec.json.decode(key))
+            for page in self._pages(name):
+                for data in filter(None, (data for _, data in page)):
+                    connection.execute(table.put_sql, table.row(table.decode(data), data.decode()))
+
+    def _pages(self, name: str) -> Iterator[list[tuple[bytes, bytes | None]]]:
+        sql = f"SELECT key, data FROM records WHERE name = ? AND key > ? ORDER BY key LIMIT {PAGE_ROWS}"
+        after = b""
+        while page := self._query(sql, name, after):
+            yield page
+            after = page[-1][0]
+
+    def _query(self, sql: str, *parameters: Any) -> list[tuple[Any, ...]]:
+        self._flush()
+        return self._scratch.execute(sql, parameters)
+
+    def _flush(self) -> None:
+        sql = "INSERT INTO records VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET data = excluded.data"
+        for (name, key), data in self._buffer.items():
+            self._scratch.execute(sql, (name, key, data))
+        self._buffer.clear()

@@ -1,0 +1,124 @@
+"""Finding damage, failing closed and repairing, on any engine."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from goalroom.ops.base.call import Call
+from tests.store.tools import check, export, head_of, spoil, state_of, tree
+from tests.support import refused
+
+
+def finding(api):
+    with refused("restore_blocked") as caught:
+        check(api)
+    return caught.value.details["diagnostic"].finding
+
+
+def test_a_sound_store_passes_and_repair_leaves_it_alone(team):
+    team.lead.accept_goal_todo_claim(**team.claim(team.add()))
+    team.complete()
+    assert f"sound up to event {head_of(team.user).seq}" in team.project.cli("fsck").stdout
+    assert check(team.user, repair=True).status == "ok"
+    assert not (team.project.state / "quarantine").exists()
+
+
+TABLE_DAMAGE = [
+    "DELETE FROM todos",
+    "UPDATE todos SET data = replace(data, 'Work', 'Play')",
+    "UPDATE todos SET queue = NULL",
+    "UPDATE todos SET data = '{'",
+    'INSERT INTO leftovers VALUES (\'/x\', \'{"root":"/x","files":{}}\')',
+]
+
+
+@pytest.mark.parametrize("sql", TABLE_DAMAGE)
+def test_tables_that_differ_from_the_log_are_found_and_rebuilt(team, sql):
+    team.add()
+    before, key = state_of(team.user), team.user.session.store.key
+    spoil(team.project, sql)
+    assert finding(team.user).code == "state_mismatch"
+    assert "1 in " in check(team.user, repair=True).lost[0]
+    assert state_of(team.user) == before
+    assert team.project.api().session.store.key == key
+    assert team.add() == "2"
+
+
+LOG_DAMAGE = {
+    "revision_gap": "DELETE FROM events WHERE seq = ?",
+    "hash_mismatch": "UPDATE events SET data = replace(data, 'Second', 'Forged') WHERE seq = ?",
+}
+
+
+@pytest.mark.parametrize("code", LOG_DAMAGE)
+def test_repair_keeps_the_log_up_to_a_break_and_says_what_it_lost(team, code):
+    team.add("First")
+    before, last = state_of(team.user), head_of(team.user).seq
+    team.add("Second")
+    team.add("Third")
+    backup = export(team.project)
+    spoil(team.project, LOG_DAMAGE[code], last + 1)
+    assert (finding(team.user).code, finding(team.user).seq) == (code, last + 1)
+
+    report = team.project.cli("fsck --repair").stdout
+    assert f"Everything after event {last}" in report
+    assert "2 in todos" in report
+    assert state_of(team.user) == before
+    assert team.user.import_path(path=str(backup)).events == 2
+    assert list(tree(team.user)) == ["1 First", "2 Second", "3 Third"]
+
+
+def test_a_lost_last_event_is_noticed(team):
+    team.add()
+    spoil(team.project, "DELETE FROM events WHERE seq = ?", head_of(team.user).seq)
+    assert finding(team.user).code == "state_mismatch"
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "UPDATE goals SET data = 'garbage'",
+        "UPDATE goals SET data = '{\"id\": 7}'",
+        "DELETE FROM trees",
+        "UPDATE trees SET data = replace(data, '\"top_level\":1', '\"top_level\":0')",
+    ],
+    ids=["not JSON", "not a goal", "an assertion fails", "a constraint fails"],
+)
+def test_a_call_that_trips_over_damage_blocks_the_store_until_repair(team, sql):
+    team.add()
+    spoil(team.project, sql)
+    with refused("restore_blocked") as caught:
+        team.add()
+    copy = Path(caught.value.details["diagnostic"].quarantined_to)
+    assert json.loads((copy / "diagnostic.json").read_text())["finding"]["code"] == "state_mismatch"
+    assert (copy / "goalroom.db").stat().st_size
+
+    for call in team.user.get_policy, team.project.api().get_seats, team.user.compact_store:
+        with refused("restore_blocked"):
+            call()
+    assert "fsck --repair" in team.project.cli("fsck", code=1).stderr
+    assert list(copy.parent.iterdir()) == [copy]
+    with refused("forbidden"):
+        check(team.lead, repair=True)
+    check(team.user, repair=True)
+    assert team.add() == "2"
+
+
+def test_a_bug_in_a_sound_store_is_not_called_damage(team):
+    with pytest.raises(ZeroDivisionError), Call(team.lead.session, "bug").writing():
+        _ = 1 / 0
+    assert team.add() == "1"
+
+
+def test_the_cheap_chain_check_covers_the_events_that_it_is_asked_about(team):
+    for title in "First", "Second", "Third":
+        team.add(title)
+    last, store = head_of(team.user).seq, team.user.session.store
+    spoil(team.project, "UPDATE events SET data = replace(data, 'Second', 'Forged')")
+    with store.read() as tx:
+        tx.check_chain(since=last)
+    with refused("restore_blocked"), store.read() as tx:
+        tx.check_chain(since=last - 1)
+    with refused("restore_blocked"):
+        team.add()
