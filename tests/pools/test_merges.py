@@ -285,3 +285,13 @@ def test_people_can_work_the_queue(pool):
     assert "D a/one.txt" in pool.project.cli("pool", "show", candidate).stdout
     pool.project.cli("pool", "approve", candidate)
     assert pool.project.cli("pool apply").stdout == f"{candidate} merged\n"
+
+
+def test_a_worker_cannot_commit_to_the_pools_branch_by_checking_it_out(pool):
+    pool.project.git("switch", "-q", "--detach")
+    pool.git("ann", "switch", "-q", "main")
+    pool.write("ann", "a/new.txt")
+    with refused("forbidden"):
+        pool.submit("ann")
+    pool.git("ann", "switch", "-q", "--detach")
+    assert pool.merge("ann").commit == pool.project.git("rev-parse", "main")

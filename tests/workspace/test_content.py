@@ -184,3 +184,10 @@ def test_trouble_with_git_is_a_refusal(tree, scratch, monkeypatch):
     monkeypatch.setenv("PATH", "")
     with pytest.raises(Refusal, match="git_required"):
         snapshot(tree.place)
+
+
+def test_line_endings_count_as_git_would_commit_them(tree):
+    tree.write(".gitattributes", "* text=auto\n")
+    digest = snapshot(tree.place)
+    tree.write("src/app.py", "one\r\n")
+    assert snapshot(tree.place) == digest

@@ -17,9 +17,11 @@ def identity(place: Place) -> str:
     assert place.common_dir
     # A link is made whole or not at all, so racing processes agree on one.
     link = os.path.join(place.common_dir, "goalroom-clone")
-    with suppress(FileExistsError):
-        if not os.path.lexists(link):
-            os.symlink(os.urandom(8).hex(), link)
+    try:
+        os.symlink(os.urandom(8).hex(), link)
+    except OSError as error:
+        if not os.path.islink(link):
+            raise git.failure(str(error)) from None
     return os.readlink(link)
 
 

@@ -51,10 +51,10 @@ def provide(place: Place, seat: str, root: str, target: str) -> None:
             known = git.commit_of(place, f"refs/heads/{branch}")
             # `--force` only overrides git's memory of a folder that someone deleted.
             source = ("--force", root, branch) if known else ("--no-track", "-b", branch, root, start)
-            git.run(place, *git.NO_HOOKS, "worktree", "add", "--quiet", *source)
+            _add(place, *source)
         elif (found := place.worktree(root)).common_dir != place.common_dir:
             step = "Ask the user to move it, or to set GOALROOM_WORKTREES."
-            raise Refusal("worktree_taken", f"{found.root} belongs to another repository.", step, LATER)
+            raise Refusal("worktree_failed", f"{found.root} belongs to another repository.", step, LATER)
 
 
 def retire(place: Place, seat: str, root: str, target: str, leftovers: content.Leftovers) -> bool:
@@ -87,7 +87,7 @@ def scratch(place: Place, purpose: str, commit: str, cancelled: Flag) -> Iterato
         try:
             with turn(place, "worktrees"):
                 _discard(place, root)  # A killed process may have left it.
-                git.run(place, *git.NO_HOOKS, "worktree", "add", "--quiet", "--detach", root, commit)
+                _add(place, "--detach", root, commit)
             yield place.worktree(root)
         finally:
             with turn(place, "worktrees"):
@@ -98,8 +98,11 @@ def scratch(place: Place, purpose: str, commit: str, cancelled: Flag) -> Iterato
 @contextmanager
 def turn(place: Place, name: str, cancelled: Flag | None = None) -> Iterator[None]:
     """Take turns with other processes at something that git cannot do twice at once."""
-    os.makedirs(place.state, mode=0o700, exist_ok=True)
-    with open(os.path.join(place.state, f"{name}.lock"), "w") as lock:
+    try:
+        lock = open(os.path.join(place.common_dir or place.state, f"goalroom-{name}"), "w")  # noqa: SIM115
+    except OSError as error:
+        raise git.failure(str(error)) from None
+    with lock:
         while True:
             with suppress(BlockingIOError):
                 fcntl.flock(lock, fcntl.LOCK_EX | (fcntl.LOCK_NB if cancelled else 0))
@@ -112,6 +115,15 @@ def turn(place: Place, name: str, cancelled: Flag | None = None) -> Iterator[Non
 
 def _branch(seat: str) -> str:
     return f"goalroom/{seat}"
+
+
+def _add(place: Place, *source: str) -> None:
+    try:
+        os.makedirs(folder(place), exist_ok=True)
+    except OSError as error:
+        step = "Ask the user to set GOALROOM_WORKTREES to a folder that can be written."
+        raise Refusal("worktree_failed", f"No worktree can be made: {error}.", step, LATER) from None
+    git.run(place, *git.NO_HOOKS, "worktree", "add", "--quiet", *source)
 
 
 def _discard(place: Place, root: str) -> None:

@@ -1,6 +1,5 @@
 """Who owns which paths, and who is confined to which worktree."""
 
-from collections.abc import Sequence
 
 from goalroom import workspace
 from goalroom.core import pools
@@ -33,17 +32,6 @@ def root_of(call: Call) -> str:
     """Where the caller's work is, even if its server was started somewhere else."""
     own = assignment_of(call.tx, call.caller.name)
     return own.root if own and own.root else call.place.root
-
-
-def check_owner(tx: Transaction, seat: str | None, paths: Sequence[str]) -> str:
-    """The one seat that the plan gives all of `paths` to, which must be `seat` if that is given."""
-    everyone = assignments(tx)
-    for own in everyone:
-        if own.owns(paths) and seat in (None, own.seat):
-            return own.seat
-    owners = sorted({name for path in paths for name in pools.owners_of(everyone, path)})
-    step = f"Ask for each owner's paths separately: {', '.join(owners)}." if owners else "Ask your parent."
-    raise Refusal("path_not_owned", f"The plan does not give {seat or 'one seat'} {listed(paths)}.", step)
 
 
 def next_for(tx: Transaction, goal_id: str, own: Assignment | None) -> Todo | None:
@@ -103,4 +91,7 @@ def _work(call: Call, pool: Pool, root: str, leftovers: tuple[tuple[str, str], .
         step = "Have the parent call plan_pool for this seat, which restores what was committed."
         raise Refusal("workspace_missing", f"The worktree {root} is gone.", step, LATER)
     place = call.place.worktree(root)
+    if workspace.worktrees.branch_of(place) == pool.branch:  # A commit here would skip the queue.
+        step = f"Run `git switch --detach` in {root}, then call again."
+        raise Refusal("forbidden", f"A worker's worktree has {pool.branch} checked out.", step, LATER)
     return workspace.work.in_worktree(place, workspace.worktrees.tip(place, pool.branch), leftovers)

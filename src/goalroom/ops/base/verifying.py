@@ -169,7 +169,8 @@ def _place(call: Call, root: str) -> Place:
 def _checked_out(call: Call, root: str) -> Iterator[Place]:
     place = _place(call, root)
     if commit := commit_at(root):
-        with workspace.worktrees.scratch(place, f"commit-{commit[:2]}", commit, call.cancel) as scratch:
+        # Sixteen names let checks run side by side, and bound what killed processes can leave behind.
+        with workspace.worktrees.scratch(place, f"commit-{commit[0]}", commit, call.cancel) as scratch:
             yield scratch
     else:
         yield place
