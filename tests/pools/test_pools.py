@@ -1,9 +1,11 @@
+import re
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
 
-from tests.support import refused
+from tests.support import REPOSITORY, refused
 
 
 def test_each_worker_gets_a_worktree_outside_the_checkout(pool):
@@ -169,3 +171,19 @@ def test_cleaning_never_deletes_unmerged_work(pool):
     assert cleaned.removed == [str(pool.roots["dan"])]
     assert [root.exists() for root in pool.roots.values()] == [True, True, True, False]
     assert "goalroom/dan" not in pool.project.git("branch")
+
+
+def test_worktrees_can_be_put_elsewhere(team, scratch, monkeypatch):
+    (scratch / "repo.goalroom").write_text("in the way")
+    with refused("worktree_failed"):
+        team.lead.plan_pool(assignments=[{"seat": "ann"}])
+    monkeypatch.setenv("GOALROOM_WORKTREES", str(scratch / "trees"))
+    planned = team.lead.plan_pool(assignments=[{"seat": "ann"}])
+    assert Path(planned.assignments[0].worktree).is_relative_to(scratch / "trees")
+
+
+def test_the_manuals_example_runs(team):
+    manual = (REPOSITORY / "docs/pools.md").read_text()
+    script = re.search(r"```sh\n(.*?)```", manual, re.DOTALL)[1]
+    subprocess.run(["sh", "-ec", script], cwd=team.project.root, check=True)
+    assert team.project.git("show", "HEAD:src/export.py") == "SEPARATOR = ','"
