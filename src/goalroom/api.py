@@ -6,18 +6,27 @@ from typing import Any, Self
 
 from goalroom.core.refusal import Refusal
 from goalroom.ops import (
+    board,
     checks,
     completion,
     delegation,
     gate,
+    goal_room,
     goals,
+    handoff,
     history,
+    merges,
+    messages,
+    notices,
     packets,
     policy,
+    pools,
+    requests,
     resolving,
     reviews,
     seats,
     todos,
+    waits,
 )
 from goalroom.ops.base.results import Result
 from goalroom.ops.base.session import Session
@@ -52,6 +61,11 @@ class Goalroom:
     def __exit__(self, *error: object) -> None:
         self.close()
 
+    claim_boundary = board.claim_boundary
+    release_boundary = board.release_boundary
+    get_board = board.get_board
+    appoint = board.appoint
+
     run_checks = checks.run_checks
 
     propose_goal_completion = completion.propose_goal_completion
@@ -65,6 +79,9 @@ class Goalroom:
     get_status = gate.get_status
     get_hud = gate.get_hud
 
+    post_goal_room = goal_room.post_goal_room
+    get_goal_room = goal_room.get_goal_room
+
     create_goal = goals.create_goal
     get_goal = goals.get_goal
     get_goals = goals.get_goals
@@ -74,8 +91,22 @@ class Goalroom:
     assign_goal = goals.assign_goal
     account_turn = goals.account_turn
 
+    handoff_goal_todo = handoff.handoff_goal_todo
+
     get_log = history.get_log
     get_stats = history.get_stats
+
+    submit_merge = merges.submit_merge
+    decide_merge = merges.decide_merge
+    get_pool = merges.get_pool
+
+    zpeer_ask = messages.zpeer_ask
+    zpeer_reply = messages.zpeer_reply
+    await_messages = messages.await_messages
+    get_peers = messages.get_peers
+    set_room = messages.set_room
+
+    send_notice = notices.send_notice
 
     get_review_packet = packets.get_review_packet
 
@@ -84,6 +115,14 @@ class Goalroom:
     allow_check = policy.allow_check
     revoke_check = policy.revoke_check
     waive = policy.waive
+
+    plan_pool = pools.plan_pool
+    update_worktree = pools.update_worktree
+    clean_pools = pools.clean_pools
+
+    extract_requests = requests.extract_requests
+    propose_command = requests.propose_command
+    decide_request = requests.decide_request
 
     resolve_goal_todo = resolving.resolve_goal_todo
     complete_goal_todo = resolving.complete_goal_todo
@@ -104,3 +143,5 @@ class Goalroom:
     split_goal_todo = todos.split_goal_todo
     update_goal_todo = todos.update_goal_todo
     get_goal_todos = todos.get_goal_todos
+
+    get_waits = waits.get_waits

@@ -1,0 +1,132 @@
+"""Goalroom runs the checks itself, and only those that the user approved."""
+
+import json
+
+import psutil
+import pytest
+
+from goalroom.store.tables.goals import CHECK_RUNS
+from tests.support import CHECK, GOALROOM, refused, until
+
+
+def script(team, name, text):
+    team.project.write(name, text)
+    team.user.allow_check(command=f"sh {name}")
+    return f"sh {name}"
+
+
+def test_complete_accept_and_propose_each_run_the_checks(team):
+    own, delegated = team.add(validation_commands=[CHECK]), team.add(validation_commands=[CHECK])
+    broken = team.project.write("broken", "")
+    binding = team.claim(delegated, paths=["app.py"])
+    for step in (
+        lambda: team.lead.complete_goal_todo(todo_path=own),
+        lambda: team.lead.accept_goal_todo_claim(**binding),
+    ):
+        with refused("check_failed") as refusal:
+            step()
+        assert refusal.value.details["tail"].strip() == "checking"
+    broken.unlink()
+    team.lead.complete_goal_todo(todo_path=own)
+    team.lead.accept_goal_todo_claim(**binding)
+    broken.touch()
+    with refused("check_failed"):
+        team.propose()
+
+
+def test_a_done_todos_check_must_still_pass_when_the_goal_is_proposed(team):
+    team.lead.complete_goal_todo(
+        todo_path=team.add(validation_commands=[script(team, "own.sh", "test ! -e regression")])
+    )
+    team.project.write("regression", "")
+    with refused("check_failed"):
+        team.propose()
+    team.project.cli("waive --check 'sh own.sh'")
+    assert team.propose()
+
+
+def test_a_pass_is_reused_only_for_the_same_content(team, scratch):
+    counter = scratch / "runs"
+    path = team.add(validation_commands=[script(team, "count.sh", f"echo x >> {counter}")])
+    team.lead.run_checks(todo_path=path)
+    team.lead.complete_goal_todo(todo_path=path)
+    team.project.commit()
+    team.lead.run_checks(todo_path=path)
+    assert counter.read_text() == "x\n"
+    team.project.write("app.py", "edited")
+    content = team.lead.run_checks(todo_path=path).content
+    assert counter.read_text() == "x\nx\n"
+    with team.lead.session.store.read() as tx:
+        assert tx.get(CHECK_RUNS, content, "sh count.sh").exit_code == 0
+
+
+def test_a_command_runs_only_if_approved_and_no_shell_reads_its_arguments(team):
+    for command in "touch ran", "sh check.shx", "sh":
+        with refused("check_not_approved") as refusal:
+            team.lead.complete_goal_todo(todo_path=team.add(validation_commands=[command]))
+    assert "goalroom check allow sh" in refusal.value.next
+    team.lead.complete_goal_todo(
+        todo_path=team.add(validation_commands=[f"{CHECK} '; touch ran' $(touch ran) `touch ran`"])
+    )
+    assert not (team.project.root / "ran").exists()
+
+
+def test_a_check_sees_only_the_variables_that_the_user_names(team, monkeypatch):
+    monkeypatch.setenv("API_TOKEN", "secret")
+    path = team.add(validation_commands=[script(team, "env.sh", 'test -n "$API_TOKEN"')])
+    assert not team.lead.run_checks(todo_path=path).passed
+    team.project.cli("config check_env API_TOKEN")
+    assert team.lead.run_checks(todo_path=path).passed
+
+
+def test_a_check_that_hangs_is_ended_with_its_children(team, scratch):
+    team.user.configure(settings={"check_timeout_s": 1})
+    hang = script(team, "hang.sh", f"sleep 300 & echo $! > {scratch}/pid; wait")
+    with refused("check_failed"):
+        team.lead.complete_goal_todo(todo_path=team.add(validation_commands=[hang]))
+    until(lambda: not psutil.pid_exists(int((scratch / "pid").read_text())))
+
+
+@pytest.mark.parametrize(
+    "litter", ["date +%N > report.txt", "echo same > report.txt", "touch run-$(date +%N).log"]
+)
+def test_files_that_a_check_leaves_behind_do_not_shut_the_gate(team, litter):
+    command = script(team, "litter.sh", litter)
+    binding = team.claim(team.add(validation_commands=[command]), "oracle_required")
+    team.validate(binding)
+    team.lead.accept_goal_todo_claim(**binding)
+    team.propose()
+    team.oracle.run_checks()
+    assert team.oracle.get_review_packet().left_by_checks
+    team.decide()
+    assert team.finish().goal_status == "complete"
+
+
+def test_a_check_is_never_the_user_whatever_its_environment_says(team, scratch):
+    call = f"""env -i {GOALROOM[0]} call allow_check '{{"command": "rm"}}' > {scratch}/reply"""
+    assert not team.user.run_checks(
+        todo_path=team.add(validation_commands=[script(team, "climb.sh", call)])
+    ).passed
+    assert json.loads((scratch / "reply").read_text())["code"] == "forbidden"
+
+
+def test_the_store_takes_writes_while_a_check_runs_and_a_cancelled_call_ends_it(team, scratch):
+    path = team.add(validation_commands=[script(team, "slow.sh", f"echo $$ > {scratch}/pid; exec sleep 300")])
+    lead = team.project.mcp("lead")
+    call = {"name": "complete_goal_todo", "arguments": {"todo_path": path}, "_meta": {"progressToken": 1}}
+    number = lead.send("tools/call", call)
+    pid = int(until(lambda: (scratch / "pid").exists() and (scratch / "pid").read_text()))
+    assert lead.call("add_goal_todo", title="Meanwhile")["status"] == "applied"
+    assert "slow.sh" in lead.notifications[0]["params"]["message"]
+    lead.notify("notifications/cancelled", {"requestId": number})
+    until(lambda: not psutil.pid_exists(pid))
+    assert team.todo(path).status == "planned"
+
+
+def test_outside_git_planning_works_and_the_gate_says_what_is_missing(project, scratch):
+    (plain := scratch / "plain").mkdir()
+    user = project.api(cwd=plain)
+    user.create_goal(objective="No git")
+    user.complete_goal_todo(todo_id=user.add_goal_todo(title="Plan").created[0].todo_id)
+    assert (plain / ".goals").is_dir()
+    assert "git init" in project.cli("goal propose", cwd=plain, code=1).stderr
