@@ -60,7 +60,7 @@ class Project:
         self.git("init", "-q", "-b", "main")
         self.write("check.sh", "echo checking; test ! -e broken\n")
         self.write("app.py", "print('hello')\n")
-        self.commit()
+        self.commit(f"Start {self.root}")  # On a shared database, the first commit names the project.
         self.user = self.api()
 
     def write(self, path, text):

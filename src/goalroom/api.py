@@ -26,6 +26,7 @@ from goalroom.ops import (
     reviews,
     seats,
     todos,
+    upkeep,
     waits,
 )
 from goalroom.ops.base.results import Result
@@ -143,5 +144,9 @@ class Goalroom:
     split_goal_todo = todos.split_goal_todo
     update_goal_todo = todos.update_goal_todo
     get_goal_todos = todos.get_goal_todos
+
+    export_store = upkeep.export_store
+    compact_store = upkeep.compact_store
+    import_path = upkeep.import_path
 
     get_waits = waits.get_waits

@@ -86,3 +86,22 @@ def test_a_commit_is_held_to_the_plan_and_merged_through_the_queue(team, clones)
         for decision in ("approve", "apply"):
             team.lead.decide_merge(candidate_id=candidate, decision=decision)
     assert team.project.git("diff", "--name-only", "HEAD^") == "new.txt"
+
+
+def test_a_goal_is_completed_by_seats_in_three_clones(team, clones):
+    claim = team.claim(team.add(), "oracle_required", commit=(commit := clones.commit()))
+    with clones.worker_out_of_reach():
+        assert team.oracle.get_review_packet().changed_files == ["A new.txt"]
+        team.validate(claim, evidence_refs=["new.txt"])
+        team.lead.accept_goal_todo_claim(**claim)
+    team.project.git("merge", "-q", commit)
+    team.project.write("notes.md", "")
+    team.propose()
+    with refused("commit_unreachable"):
+        team.decide()
+    team.project.commit()
+    team.project.git("push", "-q", "origin", "main")
+    assert team.oracle.get_review_packet().changed_files == ["A new.txt", "A notes.md"]
+    assert team.oracle.run_checks().passed
+    team.decide()
+    team.finish()

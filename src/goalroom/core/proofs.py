@@ -65,6 +65,8 @@ class Binding(Record, frozen=True):
     checks: tuple[str, ...]
     evidence_refs: tuple[str, ...] = ()
     leftovers: dict[str, str] = {}
+    clone: str | None = None
+    """The clone that `root` is in."""
 
 
 class Reviewer(Record, frozen=True):

@@ -27,7 +27,7 @@ class Wire:
             for end in ends:
                 line, pending = pending + end, bytearray()
                 if line.strip() and await self._is_message(line):
-                    yield line.decode(errors="replace")
+                    yield line.decode()
             if len(pending) <= MAX_LINE_BYTES:
                 pending += rest
 
@@ -57,11 +57,11 @@ class Wire:
                 _INVALID_REQUEST, f"A message may have up to {MAX_LINE_BYTES >> 20} MiB."
             )
         try:
-            fields = msgspec.json.decode(line, type=dict[str, msgspec.Raw])
+            fields = msgspec.json.decode(line.decode(), type=dict[str, msgspec.Raw])
         except (ValueError, RecursionError):
             if b'"method"' in line and _is_json_to_python(line):
                 return True  # The SDK can refuse this one by its id.
-            return await self._refuse(_PARSE_ERROR, "Each line must be one JSON object.")
+            return await self._refuse(_PARSE_ERROR, "Each line must be one JSON object in UTF-8.")
         if fields.keys().isdisjoint(("method", "result", "error")):
             return await self._refuse(_INVALID_REQUEST, "This is no JSON-RPC request or response.")
         return True
@@ -76,7 +76,7 @@ def _is_json_to_python(line: bytearray) -> bool:
     import json
 
     try:
-        return isinstance(json.loads(line), dict)
+        return isinstance(json.loads(line.decode()), dict)
     except (ValueError, RecursionError):
         return False
 

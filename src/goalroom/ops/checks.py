@@ -43,7 +43,7 @@ def run_checks(call: Call, request: OfTodo) -> Checked:
     if todo is None:
         # A reviewer judges the proposer's worktree, wherever the reviewer sits.
         binding = goal.binding if goal.status == "ready_for_oracle" else None
-        root = binding.root if binding else root
+        root = verifying.root_of(call, binding) if binding else root
         commands = verifying.goal_checks(call, goal, binding.checks if binding else ())
     elif (
         todo.status == "claim_returned"

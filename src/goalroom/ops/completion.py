@@ -14,7 +14,7 @@ from goalroom.core.reasons import Reason
 from goalroom.core.refusal import LATER, Refusal, invalid
 from goalroom.core.seats import PLANNERS, REVIEWERS, USER
 from goalroom.core.todos import TodoStatus, Tree
-from goalroom.ops.base import targets, verifying
+from goalroom.ops.base import owning, targets, verifying
 from goalroom.ops.base.call import Call
 from goalroom.ops.base.declare import Lines, Text, mutation
 from goalroom.ops.base.plan import credit_goal
@@ -51,7 +51,7 @@ def drift(call: Call, goal: Goal) -> tuple[str, list[str]]:
     """How the workspace or the checks have moved since the proposal: a freshness code, and the files."""
     if goal.binding is None:
         return FRESH, []
-    if changed := verifying.changed_since(call, goal.binding.root, goal.binding.content):
+    if changed := verifying.changed_since(call, verifying.root_of(call, goal.binding), goal.binding.content):
         return "content_changed", changed
     return (
         "checks_changed" if set(verifying.goal_checks(call, goal)) - set(goal.binding.checks) else FRESH
@@ -115,6 +115,7 @@ def propose_goal_completion(call: Call, request: Propose) -> Proposed:
         raise Refusal("goal_status_invalid", "The current proposal is still fresh.", step)
     if request.no_ship or tree.blocker_count:
         raise _not_ready(call, tree)
+    owning.require_merged(call, goal)
     verifying.require_evidence(call, root, goal, request.evidence_refs)
     commands = verifying.goal_checks(call, goal, request.validation_commands)
     content = verifying.require_passing(call, root, commands).content
@@ -132,7 +133,15 @@ def propose_goal_completion(call: Call, request: Propose) -> Proposed:
         at=_iso(call.tx.now),
     )
     leftovers = verifying.leftovers_in(call, root)
-    binding = Binding(call.caller.name, root, content, commands, tidy(request.evidence_refs), leftovers)
+    binding = Binding(
+        call.caller.name,
+        root,
+        content,
+        commands,
+        tidy(request.evidence_refs),
+        leftovers,
+        verifying.this_clone(call),
+    )
     proofs_now: dict[str, Any] = {
         "proposal": proposal,
         "binding": binding,
@@ -210,7 +219,7 @@ def record_goal_oracle(call: Call, request: Decide) -> Decided:
             "expected_proposal_hash", "That is not the current proposal.", "Call get_review_packet again."
         )
     evidence = request.evidence_refs or []
-    verifying.require_evidence(call, goal.binding.root, goal, evidence)
+    verifying.require_evidence(call, verifying.root_of(call, goal.binding), goal, evidence)
 
     decision = proofs.decide(
         goal.proposal,
@@ -290,7 +299,7 @@ def update_goal(call: Call, request: Finish) -> GoalChanged:
     commands = verifying.unwaived(call, goal, "", goal.binding.checks)
     # The latest run decides, and one may have failed since the proposal.
     if any(check.exit_code != 0 for check in verifying.recorded(call, goal.binding.content, commands)):
-        verifying.require_passing(call, goal.binding.root, commands)
+        verifying.require_passing(call, verifying.root_of(call, goal.binding), commands)
     done = store_goal(call, goals.revise(goal, call.tx.now, "complete"))
     return GoalChanged(goal.id, done.status, done.revision)
 

@@ -92,20 +92,18 @@ def _first_waiting(call: Call, goal: Goal) -> Todo | None:
 
 def _of_claim(call: Call, goal: Goal, todo: Todo, attempt: Attempt) -> tuple[Packet, list[Row]]:
     assert attempt.claim
-    claim = attempt.claim
-    now = verifying.content_of(call, claim.root)
+    claim, root = attempt.claim, verifying.root_of(call, attempt.claim)
+    now = verifying.content_of(call, root)
     needs_oracle = attempt.policy == "oracle_required" and not (
         attempt.validation and attempt.validation.allows_accept
     )
     packet = Packet(
         goal_id=goal.id,
         objective=shorten(goal.objective, 300),
-        root=claim.root,
+        root=root,
         content=claim.content,
         base=goal.base,
-        stale="content_changed"
-        if verifying.changed_since(call, claim.root, claim.content, claim.paths)
-        else None,
+        stale="content_changed" if verifying.changed_since(call, root, claim.content, claim.paths) else None,
         next="validate_goal_todo_claim"
         if needs_oracle
         else "accept_goal_todo_claim or reject_goal_todo_claim",
@@ -123,7 +121,7 @@ def _of_claim(call: Call, goal: Goal, todo: Todo, attempt: Attempt) -> tuple[Pac
     rows = [
         *_waivers(call, goal, todo.path),
         *(("criteria", criterion) for criterion in todo.acceptance_criteria),
-        *_files(call, goal, claim.root, claim.content, claim.paths),
+        *_files(call, goal, root, claim.content, claim.paths),
         *(("evidence", ref) for ref in (*todo.evidence_refs, *claim.evidence_refs)),
     ]
     return packet, rows
@@ -132,13 +130,14 @@ def _of_claim(call: Call, goal: Goal, todo: Todo, attempt: Attempt) -> tuple[Pac
 def _of_goal(call: Call, goal: Goal) -> tuple[Packet, list[Row]]:
     assert goal.proposal
     assert goal.binding
+    root = verifying.root_of(call, goal.binding)
     binding, tree = goal.binding, targets.tree_of(call, goal)
     stale = freshness.of_proposal(goal, tree)
     stale = completion.drift(call, goal)[0] if stale == freshness.FRESH else stale
     packet = Packet(
         goal_id=goal.id,
         objective=goal.objective,
-        root=binding.root,
+        root=root,
         content=binding.content,
         base=goal.base,
         stale=None if stale == freshness.FRESH else stale,
@@ -147,7 +146,7 @@ def _of_goal(call: Call, goal: Goal) -> tuple[Packet, list[Row]]:
         proposal_hash=goal.proposal.proposal_hash,
         author=binding.proposer,
     )
-    files = _files(call, goal, binding.root, binding.content, ())
+    files = _files(call, goal, root, binding.content, ())
     rows = [*_waivers(call, goal, None)]
     todos = call.tx.find(TODOS, "goal_id = ?", goal.id, order="position")
     rows += [("skipped", _not_done(todo)) for todo in todos if todo.status != "done" or todo.unverified]

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, ClassVar, Literal
 
-from msgspec import Meta, field
+from msgspec import field
 
 from goalroom.core import claims, reasons, transitions
 from goalroom.core.checks import Waiver
@@ -15,7 +15,7 @@ from goalroom.core.todos import Policy, Todo, TodoStatus
 from goalroom.core.transitions import Action
 from goalroom.ops.base import settling, targets, verifying
 from goalroom.ops.base.call import Call
-from goalroom.ops.base.declare import Text, mutation
+from goalroom.ops.base.declare import TERSE, UNLISTED, Text, mutation
 from goalroom.ops.base.plan import Plan
 from goalroom.ops.base.results import Result
 from goalroom.ops.base.targets import Name, OnTodo, payload
@@ -32,7 +32,7 @@ _RECEIPT_NAMES = {
     "expected_attempt_id": "attempt_id",
     "expected_validation_policy": "validation_policy",
 }
-Code = Annotated[GivenCode, Meta(extra={"terse": True})]
+Code = Annotated[GivenCode, TERSE]
 
 
 class Resolve(OnTodo, frozen=True):
@@ -43,10 +43,8 @@ class Resolve(OnTodo, frozen=True):
     expected_claim_hash: Name | None = None
     expected_attempt_id: Name | None = None
     expected_validation_policy: Policy | None = None
-    expected_auto_resolution: (
-        Annotated[Literal["complete", "accept_claim"], Meta(extra={"unlisted": True})] | None
-    ) = None
-    needs_user: Annotated[bool, Meta(extra={"unlisted": True})] = False
+    expected_auto_resolution: Annotated[Literal["complete", "accept_claim"], UNLISTED] | None = None
+    needs_user: Annotated[bool, UNLISTED] = False
 
     def fingerprint(self, call: Call) -> tuple[str, dict[str, Any]]:
         given = payload(call, replace(self, expected_auto_resolution=None), rename=_RECEIPT_NAMES)

@@ -2,8 +2,6 @@
 
 from typing import Annotated, Any
 
-from msgspec import Meta
-
 from goalroom.core import authorship, claims, transitions
 from goalroom.core.claims import Attempt, Confidence, Recommendation, Validation
 from goalroom.core.goals import Goal
@@ -17,7 +15,7 @@ from goalroom.core.seats import REVIEWERS
 from goalroom.core.todos import Policy, Todo, TodoStatus
 from goalroom.ops.base import settling, verifying
 from goalroom.ops.base.call import Call
-from goalroom.ops.base.declare import Id, Lines, mutation
+from goalroom.ops.base.declare import UNLISTED, Id, Lines, mutation
 from goalroom.ops.base.results import Part, Result
 from goalroom.ops.base.targets import Name, OnGoal, payload
 from goalroom.ops.delegation import need_attempt
@@ -39,8 +37,8 @@ class Validate(OnGoal, frozen=True):
     blocking_issues: Lines | None = None
     evidence_refs: Lines | None = None
     validation_commands: Lines | None = None
-    agent: Annotated[Id, Meta(extra={"unlisted": True})] | None = None
-    run_id: Annotated[Id, Meta(extra={"unlisted": True})] | None = None
+    agent: Annotated[Id, UNLISTED] | None = None
+    run_id: Annotated[Id, UNLISTED] | None = None
 
     def fingerprint(self, call: Call) -> tuple[str, dict[str, Any]]:
         given = payload(call, self, rename={"expected_attempt_id": "attempt_id"})
@@ -76,7 +74,7 @@ def validate_goal_todo_claim(call: Call, request: Validate) -> Validated:
     _check_reviewable(call, plan.goal, todo, attempt, request)
     assert attempt.claim
     issues, evidence = request.blocking_issues or [], tidy(request.evidence_refs)
-    verifying.require_evidence(call, attempt.claim.root, plan.goal, evidence)
+    verifying.require_evidence(call, verifying.root_of(call, attempt.claim), plan.goal, evidence)
     validation = Validation(
         status=claims.validation_status(request.verdict, request.no_ship, issues),
         verdict=request.verdict,

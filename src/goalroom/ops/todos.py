@@ -8,7 +8,6 @@ from msgspec import Meta, field
 from goalroom.core import todos, transitions
 from goalroom.core.cas import Cas
 from goalroom.core.checks import Waiver, check_runnable
-from goalroom.core.hashing import trim
 from goalroom.core.plan_text import shorten, tidy
 from goalroom.core.records import replace
 from goalroom.core.refusal import Refusal, invalid
@@ -16,7 +15,7 @@ from goalroom.core.seats import ANYONE, PLANNERS
 from goalroom.core.todos import CLOSED, Owner, Policy, Priority, Todo, TodoStatus
 from goalroom.ops.base import targets, verifying
 from goalroom.ops.base.call import Call
-from goalroom.ops.base.declare import Lines, Request, Text, mutation, query
+from goalroom.ops.base.declare import TERSE, UNLISTED, Lines, Request, Text, mutation, query
 from goalroom.ops.base.plan import Plan
 from goalroom.ops.base.results import Result, page_of
 from goalroom.ops.base.targets import Name, OfTodo, OnGoal, OnTodo, TodoRef, payload
@@ -116,7 +115,7 @@ def add_goal_todo(call: Call, request: AddTodo) -> Added:
 
 
 class AddTodos(OnGoal, frozen=True):
-    todos: list[Annotated[Item, Meta(extra={"terse": True})]]
+    todos: list[Annotated[Item, TERSE]]
 
     def fingerprint(self, call: Call) -> tuple[str, dict[str, Any]]:
         return call.name, payload(call, self, rename={"todos": "items"})
@@ -130,12 +129,6 @@ def add_goal_todos(call: Call, request: AddTodos) -> Added:
 
 class SplitTodo(OnTodo, frozen=True):
     titles: list[Text]
-
-    def fingerprint(self, call: Call) -> tuple[str, dict[str, Any]]:
-        parent = targets.need_todo(call, targets.need_goal(call, self), self)
-        items = [{"parent_id": parent.id, "title": trim(title), "required": True} for title in self.titles]
-        goal = {name: value for name, value in payload(call, self).items() if name in ("goal_id", "scope")}
-        return "add_goal_todos", goal | {"items": items}
 
 
 @mutation(SplitTodo, PLANNERS)
@@ -152,7 +145,7 @@ class UpdateTodo(Terms, frozen=True):
     todo_id: Name | None = None
     todo_path: Name | None = None
     title: Text | None = None
-    status: Annotated[Name, Meta(extra={"unlisted": True})] | None = None
+    status: Annotated[Name, UNLISTED] | None = None
     goal_id: Name | None = None
     scope: Name | None = None
     cas: Cas | None = None
@@ -263,9 +256,9 @@ class TodoList(Result):
 
 
 class GetTodos(OfTodo, frozen=True):
-    status: Annotated[TodoStatus, Meta(extra={"terse": True})] | None = None
+    status: Annotated[TodoStatus, TERSE] | None = None
     cursor: Name | None = None
-    or_latest: Annotated[bool, Meta(extra={"unlisted": True})] = False
+    or_latest: Annotated[bool, UNLISTED] = False
     """With no open goal, show the latest complete one."""
 
 

@@ -21,6 +21,10 @@ Lines = Annotated[list[Line], Meta(max_length=512)]
 Text = Annotated[str, Meta(max_length=65_536)]
 """A body. It is hashed and passed on live, and never stored."""
 Count = Annotated[int, Meta(ge=1, le=10**12)]
+UNLISTED = Meta(extra={"unlisted": True})
+"""Marks a parameter that is accepted but left out of the tool list."""
+TERSE = Meta(extra={"terse": True})
+"""Marks a parameter whose choices or fields the tool list does not spell out."""
 
 Kind = Literal["query", "mutation", "procedure"]
 P = ParamSpec("P")

@@ -16,7 +16,6 @@ _SCALARS: dict[type, str] = {
 
 
 def schema_of(shape: type) -> dict[str, Any]:
-    """Mark a field `Meta(extra={"unlisted": True})` to leave it out, or `"terse"` to give only its kind."""
     return _schema(inspect.type_info(shape))
 
 
