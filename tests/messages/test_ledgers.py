@@ -7,7 +7,9 @@ import subprocess
 from pathlib import Path
 
 from goalroom.live.unix import socket_folder
+from goalroom.ops.messages import open_questions
 from goalroom.store import ledgers
+from goalroom.store.sqlite import SqliteConnection
 from tests.messages.peer import Peer
 from tests.messages.servers import TOKEN
 from tests.support import until
@@ -146,3 +148,30 @@ def test_no_body_reason_or_token_reaches_a_file_an_error_or_stderr(office, scrat
 def read(file):
     """In a process of its own, because closing a database file here would drop SQLite's locks on it."""
     return subprocess.run(["cat", file], capture_output=True).stdout
+
+
+def test_no_query_of_a_conversation_scans_the_messages(local, monkeypatch):
+    asked, execute = {}, SqliteConnection.execute
+
+    def watch(connection, sql, parameters=()):
+        if "FROM messages" in sql:
+            asked[sql] = parameters
+        return execute(connection, sql, parameters)
+
+    monkeypatch.setattr(SqliteConnection, "execute", watch)
+    lead, ann = local.hold("lead", "ann")
+    converse(lead, ann)
+    lead.ask("ann", urgency="urgent")
+    lead.ask("ann", mode="await", timeoutMs=1000)
+    lead.post.expecting()
+    with lead.session.store.read() as tx:
+        open_questions(tx, tx.now)
+        plans = {
+            sql: execute(tx.connection, f"EXPLAIN QUERY PLAN {sql}", given)
+            for sql, given in dict(asked).items()
+        }
+    assert len(plans) > 10
+    scans = [
+        sql for sql, plan in plans.items() if plan[0][3].startswith("SCAN") and not sql.endswith("LIMIT 1")
+    ]
+    assert scans == []

@@ -15,7 +15,7 @@ LIFETIME_MS = {"async": 24 * 3_600_000, "await": 10 * 60_000, "long": MAX_WAIT_M
 # These patterns leave no room for prose in a record that another process sent.
 Word = Annotated[str, Meta(pattern=r"^[\w.:@/-]{1,128}\Z")]
 Digest = Annotated[str, Meta(pattern=r"^[0-9a-f]{64}\Z")]
-Subject = Annotated[str, Meta(pattern=r"^[\w .,:-]{1,128}\Z")]
+Subject = Annotated[str, Meta(pattern=r"^[ -;=?-Z^-~]{1,128}\Z")]  # Printable ASCII, less <>[\].
 
 Urgency = Literal["normal", "urgent", "force"]
 URGENCY: dict[Urgency, int] = {"normal": 0, "urgent": 1, "force": 2}

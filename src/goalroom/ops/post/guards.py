@@ -12,7 +12,7 @@ from goalroom.store.tables.messages import MESSAGES
 from goalroom.store.tables.project import SETTINGS
 from goalroom.store.transaction import Transaction
 
-_SENT_SINCE = f"kind = '{DIRECT}' AND sender = ? AND sent_at > ?"
+_SENT_BETWEEN = f"kind = '{DIRECT}' AND sender = ? AND sent_at BETWEEN ? AND ?"
 
 
 def party(tx: Transaction, name: str) -> Seat:
@@ -61,13 +61,14 @@ def _check_lease(message: Message, sender: Seat) -> None:
 
 
 def _check_pace(tx: Transaction, message: Message) -> None:
-    # Counted from the records, so that a restart does not reset a limit.
-    window = message.sender, tx.now - routing.RATE_WINDOW_MS
+    # Counted from the records, so that a restart does not reset a limit. The window
+    # has an end, or setting the clock back would silence the sender.
+    window = message.sender, tx.now - routing.RATE_WINDOW_MS, tx.now + routing.RATE_WINDOW_MS
     settings = tx.get(SETTINGS, "project") or Settings()
     for urgency, limit in routing.rate_limits(settings, message.urgency).items():
         only = (" AND urgency = ?", urgency) if urgency else ("",)
-        if tx.count(MESSAGES, _SENT_SINCE + only[0], *window, *only[1:]) >= limit:
+        if tx.count(MESSAGES, _SENT_BETWEEN + only[0], *window, *only[1:]) >= limit:
             raise routing.rate_limited(message.sender, urgency, limit)
     routing.check_not_repeated(
-        message, tx.first(MESSAGES, _SENT_SINCE, *window, order="sent_at DESC"), tx.now
+        message, tx.first(MESSAGES, _SENT_BETWEEN, *window, order="sent_at DESC"), tx.now
     )
