@@ -10,7 +10,9 @@ TOKEN = "token-7c1f0b52e9"
 
 
 class NatsServer:
-    def __init__(self, folder, settings=f'authorization {{ token: "{TOKEN}" }}', host="127.0.0.1"):
+    def __init__(self, folder, settings=f'authorization {{ token: "{TOKEN}" }}', host="127.0.0.1", inside=()):
+        """`inside` is a command prefix that enters a network namespace."""
+        self.inside = inside
         self.folder = folder
         self.host = host
         self.settings = settings
@@ -35,7 +37,7 @@ class NatsServer:
             "-l",
             self.log,
         ]
-        self.process = subprocess.Popen(command, stderr=subprocess.DEVNULL)
+        self.process = subprocess.Popen([*self.inside, *command], stderr=subprocess.DEVNULL)
         ports = self.folder / f"nats-server_{self.process.pid}.ports"
         until(lambda: ports.exists() and ports.read_text().endswith("}"))
         self.port = int(json.loads(ports.read_text())["nats"][0].rpartition(":")[2])

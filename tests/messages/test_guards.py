@@ -110,6 +110,7 @@ def test_the_receiver_checks_every_guard_again(office):
         ("bad_frame", letter(bob, "ann", "note", **FORCE)),
         ("bad_frame", letter(judge, "ann", "note", expects="required")),
         ("no_active_inbound", letter(bob, "ann", "reply", reply_to="msg_0")),
+        ("notice_mismatch", letter(bob, "ann", "notice", ref="notice_0")),
         ("force_reason_required", letter(lead, "ann", urgency="force")),
         ("bad_frame", changed(good, urgency="force", reason_hash="a" * 64)),
         ("not_in_room", letter(lead, "ann", room="other")),

@@ -6,6 +6,7 @@ import socket
 import stat
 import subprocess
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 
 import pytest
@@ -51,7 +52,7 @@ def connect(request, scratch, stack, start_nats):
 
 def answers(transport, address=ANNA):
     try:
-        return transport.request(address, b"up", 5) == b"UP"
+        return transport.request(address, b"up", 1) == b"UP"
     except (Absent, Silent, Refusal):
         return False
 
@@ -81,6 +82,25 @@ def test_a_slow_request_is_silent_and_holds_up_no_other(connect, stack):
         sender.request(ANNA, b"slow", 0.1)
     assert answers(sender)
     release.set()
+
+
+def test_a_listener_that_stops_first_answers_what_it_has_begun(connect):
+    receiver, probe, begun, finished = connect(), connect(), threading.Event(), []
+
+    def handler(frame):
+        begun.set()
+        until(lambda: not answers(probe))
+        finished.append(frame)
+        return b"done"
+
+    stop = receiver.listen(ANNA, lambda frame: frame.upper() if frame == b"up" else handler(frame))
+    with ThreadPoolExecutor() as threads:
+        asking = threads.submit(connect().request, ANNA, b"slow", 30)
+        begun.wait()
+        stop()
+        assert finished == [b"slow"]
+        receiver.close()
+        assert asking.result() == b"done"
 
 
 def test_only_frames_signed_for_this_address_with_this_key_are_read(connect, stack):

@@ -45,6 +45,7 @@ _OUTCOMES: tuple[Achieved, ...] = ("aborted", "turn_ended", "next_tool_refused",
 
 DIRECT = "message"
 NOTE = "note"
+NOTICE = "notice"
 REPLY = "reply"
 BLOCKER = "blocker"
 

@@ -20,7 +20,7 @@ from goalroom.core.messages import Address
 from goalroom.core.network import service_lost
 from goalroom.core.refusal import Refusal
 from goalroom.live.nats_url import Server, check_server, parse
-from goalroom.live.transport import MAX_FRAME_BYTES, SETTING, Absent, Handler, Silent, Taken
+from goalroom.live.transport import MAX_FRAME_BYTES, SETTING, Absent, Handler, InFlight, Silent, Taken
 
 CONNECT_TIMEOUT_S = 3
 RECONNECT_S = 0.25
@@ -41,7 +41,7 @@ class NatsTransport:
         # Frames are sealed because a server that traces, or another of its users, would see bodies.
         self._cipher = ChaCha20Poly1305(hmac.digest(key, b"nats", "sha256"))
         self._client: Client | None = None
-        self._handlers: dict[str, Handler] = {}
+        self._handlers: dict[str, tuple[Handler, InFlight]] = {}
         self._subscriptions: dict[str, Subscription] = {}
         self._slots = threading.Semaphore(MAX_HANDLERS)
         self._connecting = asyncio.Lock()
@@ -56,9 +56,14 @@ class NatsTransport:
             with suppress(Silent):
                 self.request(address, b"", CONNECT_TIMEOUT_S)
             raise Taken
-        subject = self._subject(address)
-        self._call(self._listen(subject, handler))
-        return lambda: self._call(self._unlisten(subject))
+        subject, in_flight = self._subject(address), InFlight()
+        self._call(self._listen(subject, handler, in_flight))
+
+        def stop() -> None:
+            self._call(self._unlisten(subject))
+            in_flight.drain()
+
+        return stop
 
     def request(self, address: Address, frame: bytes, timeout_s: float) -> bytes:
         return self._open(self._call(self._request(self._subject(address), self._seal(frame), timeout_s)))
@@ -162,9 +167,9 @@ class NatsTransport:
             with suppress(*_FAILURES):
                 await asyncio.wait_for(client.close(), CONNECT_TIMEOUT_S)
 
-    async def _listen(self, subject: str, handler: Handler) -> None:
+    async def _listen(self, subject: str, handler: Handler, in_flight: InFlight) -> None:
         client = await self._connected()
-        self._handlers[subject] = handler
+        self._handlers[subject] = handler, in_flight
         try:
             self._subscriptions[subject] = await client.subscribe(subject, cb=self._receive)
             await _confirm(client)
@@ -195,15 +200,14 @@ class NatsTransport:
             raise service_lost(SETTING, _cause(failure)) from None
 
     async def _receive(self, request: Msg) -> None:
-        handler = self._handlers.get(request.subject)
-        if handler and request.reply and self._slots.acquire(blocking=False):
-            threading.Thread(target=self._answer, args=(handler, request), daemon=True).start()
+        listener = self._handlers.get(request.subject)
+        if listener and request.reply and self._slots.acquire(blocking=False):
+            threading.Thread(target=self._answer, args=(*listener, request), daemon=True).start()
 
-    def _answer(self, handler: Handler, request: Msg) -> None:
+    def _answer(self, handler: Handler, in_flight: InFlight, request: Msg) -> None:
         try:
-            answer = self._seal(handler(self._open(request.data)))
-            with suppress(Refusal, *_FAILURES):
-                self._call(request.respond(answer))
+            with in_flight, suppress(Refusal, *_FAILURES):
+                self._call(request.respond(self._seal(handler(self._open(request.data)))))
         finally:
             self._slots.release()
 

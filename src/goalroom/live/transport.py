@@ -1,5 +1,6 @@
 """The seam between endpoints: one request of bytes, one answer of bytes, nothing kept."""
 
+import threading
 from collections.abc import Callable
 from typing import Protocol
 
@@ -7,6 +8,7 @@ from goalroom.core.messages import Address
 
 SETTING = "GOALROOM_NATS_URL"
 MAX_FRAME_BYTES = 512 * 1024
+DRAIN_S = 5.0
 
 Handler = Callable[[bytes], bytes]
 
@@ -21,6 +23,27 @@ class Silent(Exception):
 
 class Taken(Exception):
     """Somebody else listens at the address."""
+
+
+class InFlight:
+    """Requests being answered. An endpoint that left before answering would look stale to their senders."""
+
+    def __init__(self) -> None:
+        self._count = 0
+        self._changed = threading.Condition()
+
+    def __enter__(self) -> None:
+        with self._changed:
+            self._count += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self._changed:
+            self._count -= 1
+            self._changed.notify_all()
+
+    def drain(self) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: not self._count, DRAIN_S)
 
 
 class Transport(Protocol):

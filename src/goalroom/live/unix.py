@@ -13,7 +13,7 @@ from hashlib import sha256
 
 from goalroom.core.messages import Address
 from goalroom.core.refusal import LATER, Refusal
-from goalroom.live.transport import MAX_FRAME_BYTES, Absent, Handler, Silent, Taken
+from goalroom.live.transport import MAX_FRAME_BYTES, Absent, Handler, InFlight, Silent, Taken
 
 MAX_CONNECTIONS = 128
 SPARE_THREADS = 2
@@ -77,6 +77,7 @@ class _Listener:
         self._path = path
         self._handler = handler
         self._closing = False
+        self._in_flight = InFlight()
         self._counting = threading.Lock()
         self._threads = self._idle = 0
         self._reading: dict[socket.socket, None] = {}
@@ -93,6 +94,7 @@ class _Listener:
                 _is_live(self._path)  # Only a connection wakes accept() on every system.
         with suppress(FileNotFoundError):
             os.unlink(self._path)
+        self._in_flight.drain()
 
     def _start_thread(self) -> None:
         self._threads += 1
@@ -134,7 +136,8 @@ class _Listener:
             frame = b""  # The handler refuses it like any other malformed frame.
         with self._counting:
             self._reading.pop(connection, None)
-        _write(connection, self._handler(frame))
+        with self._in_flight:
+            _write(connection, self._handler(frame))
 
     def _stay(self) -> bool:
         with self._counting:

@@ -1,7 +1,6 @@
 """Asking, answering and waiting, and who is there to hear it."""
 
-from contextlib import nullcontext
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from msgspec import Meta
 
@@ -27,12 +26,13 @@ from goalroom.ops.base.call import Call
 from goalroom.ops.base.declare import Request, mutation, procedure
 from goalroom.ops.base.results import Part, Result, page_of
 from goalroom.ops.post import guards, links
-from goalroom.ops.post.endpoint import Endpoint
 from goalroom.ops.post.links import Presence
-from goalroom.ops.post.outbox import Wait
 from goalroom.store.tables.messages import MESSAGES
 from goalroom.store.tables.project import SEATS
 from goalroom.store.transaction import Transaction
+
+if TYPE_CHECKING:
+    from goalroom.ops.post.endpoint import Endpoint
 
 # Just inside the time after which each host gives up on a tool call, or sends it to the background.
 HOST_WAIT_S = {"claude": 110, "codex": 280}
@@ -45,7 +45,7 @@ Alias = Annotated[str, Meta(max_length=64)]
 Milliseconds = Annotated[int, Meta(ge=0)]
 
 
-def longest_wait_s(call: Call) -> float:
+def _longest_wait_s(call: Call) -> float:
     session = call.session
     if not (session.agent or session.host):
         return MAX_WAIT_MS / 1000 + EXPIRY_GRACE_S
@@ -66,26 +66,26 @@ def seat_by_alias(tx: Transaction, alias: str) -> Seat:
     return guards.party(tx, USER if name.lower() == USER else name)
 
 
-class Ask(Request, frozen=True, rename="camel"):
-    target_alias: Alias
+class Ask(Request, frozen=True):
+    targetAlias: Alias
     message: str
     mode: Literal["async", "await", "long"] = "async"
     urgency: Urgency = "normal"
     reason: str | None = None
-    timeout_ms: Milliseconds | None = None
-    require_response: bool = False
-    max_reinjects: Annotated[int, Meta(ge=0, le=3)] = 1
-    room_id: Room = DEFAULT_ROOM
+    timeoutMs: Milliseconds | None = None
+    requireResponse: bool = False
+    maxReinjects: Annotated[int, Meta(ge=0, le=3)] = 1
+    roomId: Room = DEFAULT_ROOM
 
     @property
     def expects(self) -> Expects:
-        return "required" if self.require_response else "optional" if self.mode == "async" else "awaited"
+        return "required" if self.requireResponse else "optional" if self.mode == "async" else "awaited"
 
     @property
     def lifetime_ms(self) -> int:
-        if self.timeout_ms is not None:
-            return min(max(self.timeout_ms, 1000), MAX_WAIT_MS)
-        return LIFETIME_MS["await" if self.require_response and self.mode == "async" else self.mode]
+        if self.timeoutMs is not None:
+            return min(max(self.timeoutMs, 1000), MAX_WAIT_MS)
+        return LIFETIME_MS["await" if self.requireResponse and self.mode == "async" else self.mode]
 
 
 class Asked(Result):
@@ -111,7 +111,7 @@ def zpeer_ask(call: Call, request: Ask) -> Asked:
     post, force = call.session.post, request.urgency == "force"
     endpoint = post.listen() if force and call.session.seat else post.sending()
     with call.reading() as tx:
-        target = seat_by_alias(tx, request.target_alias)
+        target = seat_by_alias(tx, request.targetAlias)
         letter = post.compose(
             tx,
             endpoint,
@@ -120,16 +120,16 @@ def zpeer_ask(call: Call, request: Ask) -> Asked:
             request.message,
             lifetime_ms=request.lifetime_ms,
             reason=request.reason if force and request.reason and request.reason.strip() else None,
-            room=request.room_id,
+            room=request.roomId,
             urgency=request.urgency,
             expects=request.expects,
-            max_reinjects=request.max_reinjects if request.require_response else 0,
+            max_reinjects=request.maxReinjects if request.requireResponse else 0,
         )
     message = letter.message
-    with endpoint.outbox.waiting_for(message.id) if message.is_question else nullcontext(Wait()) as wait:
+    with endpoint.outbox.waiting_for(message.id) as wait:
         achieved = endpoint.outbox.send(letter, links.addresses(target)).achieved
         if message.is_question:
-            timeout_s = min(request.lifetime_ms / 1000 + EXPIRY_GRACE_S, longest_wait_s(call))
+            timeout_s = min(request.lifetime_ms / 1000 + EXPIRY_GRACE_S, _longest_wait_s(call))
             endpoint.inbox.wait(lambda: wait.outcome or _is_needed(endpoint), timeout_s, call.cancel)
 
     result = Asked(message.id, status="waiting", achieved=achieved)
@@ -148,14 +148,14 @@ def zpeer_ask(call: Call, request: Ask) -> Asked:
     return result
 
 
-def _is_needed(endpoint: Endpoint) -> bool:
+def _is_needed(endpoint: "Endpoint") -> bool:
     """An asker stops waiting when somebody waits for it in turn, so two askers cannot deadlock."""
     mails = endpoint.inbox.waiting() if endpoint.seat != USER else []
     return any(mail.urgency != "normal" or mail.expects in ("awaited", "required") for mail in mails)
 
 
-class Reply(Request, frozen=True, rename="camel"):
-    msg_id: Annotated[str, Meta(max_length=128, pattern=r"\A[^\x00]*\Z")]
+class Reply(Request, frozen=True):
+    msgId: Annotated[str, Meta(max_length=128, pattern=r"\A[^\x00]*\Z")]
     message: str
 
 
@@ -171,12 +171,12 @@ class Replied(Result):
 @procedure(Reply, MEMBERS)
 def zpeer_reply(call: Call, request: Reply) -> Replied:
     """Answer a message, once."""
-    answer = call.session.post.reply(request.msg_id, request.message)
-    return Replied(request.msg_id, status="blocker_sent" if answer.kind == BLOCKER else "answered")
+    answer = call.session.post.reply(request.msgId, request.message)
+    return Replied(request.msgId, status="blocker_sent" if answer.kind == BLOCKER else "answered")
 
 
-class Await(Request, frozen=True, rename="camel"):
-    timeout_ms: Milliseconds = MAX_WAIT_MS
+class Await(Request, frozen=True):
+    timeoutMs: Milliseconds = MAX_WAIT_MS
 
 
 class Received(Result):
@@ -206,7 +206,7 @@ def await_messages(call: Call, request: Await) -> Received:
             inbox.take(max_chars=MAX_BODY_BYTES, at_least_one=True) if inbox.waiting(rouse="waiting") else []
         )
 
-    timeout_s = min(min(request.timeout_ms, MAX_WAIT_MS) / 1000, longest_wait_s(call))
+    timeout_s = min(min(request.timeoutMs, MAX_WAIT_MS) / 1000, _longest_wait_s(call))
     if timeout_s:
         pulse.beat(call.place.state, endpoint.seat, "resting")
     mails = inbox.wait(arrived, timeout_s, call.cancel) or []
@@ -229,8 +229,8 @@ class Peers(Result):
     cursor: str | None = None
 
 
-class GetPeers(Request, frozen=True, rename="camel"):
-    room_id: Room = DEFAULT_ROOM
+class GetPeers(Request, frozen=True):
+    roomId: Room = DEFAULT_ROOM
     cursor: Alias | None = None
 
 
@@ -239,7 +239,7 @@ def get_peers(call: Call, request: GetPeers) -> Peers:
     """Who is in a room: online, stale or offline."""
     from concurrent.futures import ThreadPoolExecutor
 
-    room = request.room_id
+    room = request.roomId
     with call.reading() as tx:
         found = tx.find(SEATS, "name > ?", request.cursor or "", order="name", limit=PEERS_A_PAGE + 1)
     seats = [seat for seat in found[:PEERS_A_PAGE] if room in seat.rooms]
@@ -253,8 +253,8 @@ def get_peers(call: Call, request: GetPeers) -> Peers:
     return Peers(rows, found[-2].name if len(found) > PEERS_A_PAGE else None)
 
 
-class SetRoom(Request, frozen=True, rename="camel"):
-    room_id: Room
+class SetRoom(Request, frozen=True):
+    roomId: Room
     standing: Standing = "member"
     seat: Alias | None = None
 
@@ -272,7 +272,7 @@ def set_room(call: Call, request: SetRoom) -> Rooms:
     seat = seat_by_alias(tx, request.seat or call.caller.name)
     if seat.name == USER:
         raise invalid("seat", "The user is in every room.", "Name a seat.")
-    seat = routing.with_standing(guards.party(tx, call.caller.name), seat, request.room_id, request.standing)
+    seat = routing.with_standing(guards.party(tx, call.caller.name), seat, request.roomId, request.standing)
     tx.put(SEATS, seat)
-    tx.about = f"{seat.name} in {request.room_id}: {request.standing}"
+    tx.about = f"{seat.name} in {request.roomId}: {request.standing}"
     return Rooms(seat.name, seat.rooms, seat.observing)

@@ -18,7 +18,7 @@ from goalroom.ops.messages import await_messages
 def command(once: bool, timeout: float | None) -> None:
     """Print live messages as they arrive. Answer one with `goalroom send --reply ID TEXT`."""
     deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
-    mails = run(await_messages, timeout_ms=0).messages
+    mails = run(await_messages, timeoutMs=0).messages
     if sys.stderr.isatty():
         click.echo(f"Listening as {session().name}. Ctrl-C stops.", err=True)
     while True:
@@ -31,6 +31,6 @@ def command(once: bool, timeout: float | None) -> None:
             return
         if (left_ms := (deadline - time.monotonic()) * 1000) <= 0:
             break
-        mails = run(await_messages, timeout_ms=int(min(left_ms + 1, MAX_WAIT_MS))).messages
+        mails = run(await_messages, timeoutMs=int(min(left_ms + 1, MAX_WAIT_MS))).messages
     if once:
         raise Refusal("timeout", "No mail came.", "Listen for longer.", LATER)

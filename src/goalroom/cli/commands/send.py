@@ -35,20 +35,20 @@ def command(
     """Send a live message to the seat TO. Without TEXT, it is read from standard input."""
     text = _read() if words in ((), ("-",)) else " ".join(words)
     if reply:
-        replied = run(zpeer_reply, msg_id=to, message=text)
+        replied = run(zpeer_reply, msgId=to, message=text)
         show(replied, replied.line)
         return
     urgency: Urgency = "force" if reason is not None else "urgent" if urgent else "normal"
     asked = run(
         zpeer_ask,
-        target_alias=to,
+        targetAlias=to,
         message=text,
         mode="await" if wait else "async",
         urgency=urgency,
         reason=reason,
-        timeout_ms=timeout and timeout * 1000,
-        require_response=require,
-        room_id=room,
+        timeoutMs=timeout and timeout * 1000,
+        requireResponse=require,
+        roomId=room,
     )
     if asked.reply is None:
         forced = f" {asked.interrupt}: {asked.achieved}." if asked.achieved else ""

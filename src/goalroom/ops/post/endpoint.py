@@ -10,7 +10,7 @@ from typing import Protocol
 
 from goalroom.core import messages, routing
 from goalroom.core.mail import Mail, mail_of, reminder
-from goalroom.core.messages import BLOCKER, Achieved, Message, Rouse, Status, Urgency
+from goalroom.core.messages import BLOCKER, NOTICE, Achieved, Message, Rouse, Status, Urgency
 from goalroom.core.records import replace
 from goalroom.core.refusal import Refusal
 from goalroom.core.seats import USER
@@ -72,8 +72,8 @@ class Endpoint:
             self.timers.set("ledgers", 0, self.recorder.update_ledgers)
 
     def close(self) -> None:
-        self._stop()
         self.inbox.close()
+        self._stop()
         self.timers.close()
         with self._accepting, suppress(Refusal):
             self.flush()
@@ -170,6 +170,10 @@ class Endpoint:
             raise guards.malformed()
         else:
             sender = guards.check(tx, letter)
+        if message.kind == NOTICE:
+            from goalroom.ops import notices  # It sends through this package.
+
+            notices.verify(tx, message, letter.text)
         return mail_of(message, sender.role, letter.text, letter.reason, letter.subject)
 
     def _accept(self, letter: Letter, local: bool) -> Mail:

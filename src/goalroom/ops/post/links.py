@@ -10,7 +10,6 @@ from goalroom.core.messages import Address
 from goalroom.core.refusal import LATER, Refusal
 from goalroom.core.seats import USER, Seat
 from goalroom.live.transport import SETTING, Absent, Silent, Transport
-from goalroom.live.unix import UnixTransport
 from goalroom.live.wire import Answer, Ping, Request, Wire
 from goalroom.store.locks import make_private_folder
 
@@ -45,6 +44,8 @@ def out_of_reach(seat: str) -> Refusal:
 
 class Links:
     def __init__(self, state: str, key: bytes) -> None:
+        from goalroom.live.unix import UnixTransport  # Most commands load this module, and need no socket.
+
         make_private_folder(state)
         self._key = key
         self.local = Wire(UnixTransport(state), key)

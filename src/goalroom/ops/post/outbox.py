@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 from goalroom.core import routing
 from goalroom.core.mail import Mail, remark
@@ -19,7 +18,6 @@ from goalroom.ops.post.recording import Recorder, record
 from goalroom.store.tables.messages import MESSAGES
 
 
-@dataclass
 class Wait:
     outcome: Mail | Refusal | None = None
 
