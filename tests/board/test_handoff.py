@@ -2,14 +2,14 @@ import os
 import re
 import signal
 
-import pytest
-
 from tests.messages.peer import Peer
 from tests.support import refused, until
 
 
 def hand(crew, *paths, target="ada", **more):
-    return crew.lead.handoff_goal_todo(todo_refs=paths, target=target, custom_message="Use csv.writer", **more)
+    return crew.lead.handoff_goal_todo(
+        todo_refs=paths, target=target, custom_message="Use csv.writer", **more
+    )
 
 
 def test_a_handoff_comes_back_as_a_claim_that_still_needs_acceptance(crew):
@@ -66,7 +66,7 @@ def test_everything_is_checked_before_anything_changes(crew):
 
 def test_a_missing_acknowledgement_fails_the_whole_handoff(crew, monkeypatch):
     [stuck], paths = crew.spawn("beth"), [crew.todo(), crew.todo()]
-    monkeypatch.setattr("goalroom.ops.post.outbox.ACK_TIMEOUT_S", 0.5)
+    monkeypatch.setattr("goalroom.ops.post.links.ACK_TIMEOUT_S", 0.5)
     os.kill(stuck.process.pid, signal.SIGSTOP)
     with refused("peer_stale"):
         hand(crew, *paths, target="lead", target_type="zteam", cas={"mutation_id": "once"})

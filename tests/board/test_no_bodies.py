@@ -23,11 +23,28 @@ def test_no_transient_text_reaches_a_file_an_error_or_stderr(crew, scratch):
     blocks = f"{MARK}\n{written('ORACLE_REQUEST', requested_action=MARK, compliance=MARK)}"
     calls = [
         (ada, "send_notice", {"kind": "COLLISION", "recipient": "grace", "boundary": "lib", "effect": MARK}),
-        (lead, "send_notice", {"kind": "GOAL_ASSIGNMENT", "recipient": "free", "boundary": "docs", **assignment}),
-        (ada, "post_goal_room", {"kind": "OWNER_CHANGE_REQUEST", "requested_paths": ["lib"], "owner_worker": "grace", **owner_change}),
+        (
+            lead,
+            "send_notice",
+            {"kind": "GOAL_ASSIGNMENT", "recipient": "free", "boundary": "docs", **assignment},
+        ),
+        (
+            ada,
+            "post_goal_room",
+            {
+                "kind": "OWNER_CHANGE_REQUEST",
+                "requested_paths": ["lib"],
+                "owner_worker": "grace",
+                **owner_change,
+            },
+        ),
         (lead, "extract_requests", {"transient_text": blocks}),
         (lead, "decide_request", {"request_id": "oracle_request", "decision": "deny", "reason": MARK}),
-        (lead, "handoff_goal_todo", {"todo_path": "1", "target": "grace", "custom_message": MARK, "cas": {"mutation_id": "m"}}),
+        (
+            lead,
+            "handoff_goal_todo",
+            {"todo_path": "1", "target": "grace", "custom_message": MARK, "cas": {"mutation_id": "m"}},
+        ),
     ]
     results = []
     for peer, tool, arguments in calls:
@@ -38,7 +55,15 @@ def test_no_transient_text_reaches_a_file_an_error_or_stderr(crew, scratch):
                     assert results[-1]["status"] == "error"
         results.append(peer.call(tool, **arguments))
         assert results[-1]["status"] in ("ok", "applied")
-    for name in "requested_by", "body_hash", "diff", "evidence_refs", "allowed_paths", "todo_id", "required_tools":
+    for name in (
+        "requested_by",
+        "body_hash",
+        "diff",
+        "evidence_refs",
+        "allowed_paths",
+        "todo_id",
+        "required_tools",
+    ):
         block = written("CONTEXT_REQUEST", **{name: f"../{MARK} x" if name != "requested_by" else MARK})
         results.append(lead.call("extract_requests", transient_text=block))
         assert results[-1]["status"] == "blocked"

@@ -4,7 +4,6 @@ import signal
 import pytest
 
 from goalroom.core.notices import Header, read_header, render
-from goalroom.store.tables.board import NOTICES
 from goalroom.store.tables.project import SEATS
 from tests.board.conftest import Seat
 from tests.support import CHECK, refused
@@ -33,7 +32,9 @@ def test_a_collision_crosses_between_servers_in_the_specified_shape(project):
     ada.call("claim_boundary", title="Parser", paths=["lib/**"])
     assert grace.call("claim_boundary", title="Export", paths='["lib/x.py"]')["warnings"]
     waiting = ada.send("tools/call", {"name": "await_messages", "arguments": {"timeoutMs": 30_000}})
-    sent = grace.call("send_notice", kind="COLLISION", recipient="@Ada", boundary="./lib/x.py", effect="I paused.")
+    sent = grace.call(
+        "send_notice", kind="COLLISION", recipient="@Ada", boundary="./lib/x.py", effect="I paused."
+    )
     [mail] = ada.receive(waiting)["result"]["structuredContent"]["messages"]
     assert (mail["msgId"], mail["sender"], mail["authority"]) == (sent["msgId"], "grace", "none")
     with project.user.session.store.read() as tx:
@@ -42,7 +43,9 @@ def test_a_collision_crosses_between_servers_in_the_specified_shape(project):
     assert mail["message"] == render(header, "I paused.")
 
     # A receiver knows its peer by the UUID in the header.
-    released = ada.call("send_notice", kind="RELEASED", recipient=uuids[0], boundary="lib/x.py", effect="It is free.")
+    released = ada.call(
+        "send_notice", kind="RELEASED", recipient=uuids[0], boundary="lib/x.py", effect="It is free."
+    )
     assert released["status"] == "ok"
     assert ada.call("get_board")["notices"] == []
 
@@ -124,7 +127,7 @@ def test_giving_an_action_up_tells_whoever_waited(peers, give_up):
 def test_a_notice_to_an_ended_or_stuck_seat_fails_and_leaves_nothing(peers, monkeypatch):
     [holder] = peers.spawn("holder")
     holder.call("claim_boundary", title="Docs", paths=["docs"])
-    monkeypatch.setattr("goalroom.ops.post.outbox.ACK_TIMEOUT_S", 0.2)
+    monkeypatch.setattr("goalroom.ops.post.links.ACK_TIMEOUT_S", 0.2)
     os.kill(holder.process.pid, signal.SIGSTOP)
     with refused("peer_stale"):
         peers.grace.notify("COLLISION", "holder", "docs")
@@ -154,7 +157,12 @@ def test_the_receiver_ignores_a_notice_that_does_not_match(peers, field):
 
 
 def assign(crew, recipient="free", **changes):
-    terms = {"effect": "Add CSV export", "paths": ["export/**"], "checks": [CHECK], "completion": "Orders export"}
+    terms = {
+        "effect": "Add CSV export",
+        "paths": ["export/**"],
+        "checks": [CHECK],
+        "completion": "Orders export",
+    }
     return crew.lead.notify("GOAL_ASSIGNMENT", recipient, "export", **terms | changes)
 
 
@@ -229,7 +237,13 @@ BUSY = {
     "a team of its own": lambda crew: crew.add("helper", "worker", "free"),
     "awaits a decision": lambda crew: crew.free.post("CONTEXT_REQUEST"),
     "an assignment already": lambda crew: crew.lead.notify(
-        "GOAL_ASSIGNMENT", "free", "docs", "Write docs", paths=["docs"], checks=[CHECK], completion="They exist"
+        "GOAL_ASSIGNMENT",
+        "free",
+        "docs",
+        "Write docs",
+        paths=["docs"],
+        checks=[CHECK],
+        completion="They exist",
     ),
     "another checkout": _in_another_checkout,
     "a TODO in hand": _with_a_todo,

@@ -16,7 +16,9 @@ def state(crew):
 
 
 def ask(crew, kind, **more):
-    terms = {"requested_paths": ["lib/a.py"], "change": "rename f", "reason": "clash"} if kind == OWNER else {}
+    terms = (
+        {"requested_paths": ["lib/a.py"], "change": "rename f", "reason": "clash"} if kind == OWNER else {}
+    )
     return crew.ada.post(kind, "Please.", **terms | more).request_id
 
 
@@ -36,7 +38,10 @@ def test_a_request_wakes_the_parent_and_approval_applies_nothing(crew, kind):
     request_id = ask(crew, kind, todo_id=path)
     [mail] = crew.lead.mail("idle")
     assert (mail.kind, mail.ref) == ("request", request_id)
-    assert crew.lead.decide_request(request_id=request_id, decision="approve", reason="Go on").state == "approved"
+    assert (
+        crew.lead.decide_request(request_id=request_id, decision="approve", reason="Go on").state
+        == "approved"
+    )
     assert crew.ada.mail("idle")[0].message.endswith("approved. Nothing was applied.\nGo on")
     assert state(crew) == before
     decision = crew.user.get_goal_room().posts[0]
@@ -44,7 +49,9 @@ def test_a_request_wakes_the_parent_and_approval_applies_nothing(crew, kind):
     assert (decision.sender, decision.request_id, decision.decision) == ("lead", request_id, "approve")
 
 
-@pytest.mark.parametrize(("decision", "outcome"), [("approve", "approved"), ("deny", "denied"), ("split", "split")])
+@pytest.mark.parametrize(
+    ("decision", "outcome"), [("approve", "approved"), ("deny", "denied"), ("split", "split")]
+)
 def test_a_deferred_request_can_be_decided_later_but_only_once(crew, decision, outcome):
     request_id = ask(crew, "DELEGATION_REQUEST")
     crew.lead.decide_request(request_id=request_id, decision="defer")
@@ -81,7 +88,10 @@ def test_of_two_processes_that_decide_at_once_one_wins(crew):
 
 def test_escalation_goes_from_the_owner_to_the_parent_to_the_user(crew):
     request_id = ask(crew, OWNER)
-    assert "for lib/a.py of grace\nPlease.\nchange: rename f\nreason: clash" in crew.grace.mail("idle")[0].message
+    assert (
+        "for lib/a.py of grace\nPlease.\nchange: rename f\nreason: clash"
+        in crew.grace.mail("idle")[0].message
+    )
     assert crew.grace.decide_request(request_id=request_id, decision="escalate").decider == "lead"
     assert crew.lead.decide_request(request_id=request_id, decision="escalate").decider == "user"
     for seat in crew.lead, crew.grace:
@@ -110,8 +120,8 @@ def test_escalation_to_the_oracle(crew):
         ({"requested_paths": ["lib/.env"]}, "invalid_input"),
         ({"requested_paths": ["~/.ssh"]}, "path_outside"),
         ({"requested_paths": ["docs"]}, "invalid_input"),
-        ({"requested_paths": ["docs"], "owner_worker": "grace"}, "not_the_owner"),
-        ({"owner_worker": "lead"}, "not_the_owner"),
+        ({"requested_paths": ["docs"], "owner_worker": "grace"}, "path_not_owned"),
+        ({"owner_worker": "lead"}, "path_not_owned"),
         ({"owner_worker": "nobody"}, "seat_not_found"),
     ],
 )
@@ -140,14 +150,18 @@ def test_extraction_records_proposals_only_and_twice_adds_nothing(crew):
     crew.todo()
     before, text = state(crew), "All done.\n\n" + "\n\n".join(map(written, GOVERNED))
     first = crew.project.call("extract_requests", "lead", transient_text=text)
-    assert [(found["kind"], found["added"]) for found in first["requests"]] == [(kind, True) for kind in GOVERNED]
+    assert [(found["kind"], found["added"]) for found in first["requests"]] == [
+        (kind, True) for kind in GOVERNED
+    ]
     events = crew.user.get_log().as_object()
 
     again = crew.lead.extract_requests(transient_text="\ufeff" + text.replace("\n", "\r\n- "))
     assert [found.added for found in again.requests] == [False] * 4
     assert crew.user.get_log().as_object() == events
     assert state(crew) == before
-    assert {(post.sender, post.body_hash, post.state) for post in requests(crew).values()} == {("ada", HASH, "open")}
+    assert {(post.sender, post.body_hash, post.state) for post in requests(crew).values()} == {
+        ("ada", HASH, "open")
+    }
     assert requests(crew)["owner_change_request"].terms["requested_paths"] == ("lib/a.py", "lib/b.py")
 
     crew.lead.decide_request(request_id="oracle_request", decision="deny")
@@ -174,7 +188,7 @@ def test_blocks_without_an_id_or_with_the_same_id_stay_apart(crew):
     [
         ({"requested_by": "nobody"}, "seat_not_found"),
         ({"requested_by": "lead"}, "not your child"),
-        ({"owner_worker": "oracle"}, "not_the_owner"),
+        ({"owner_worker": "oracle"}, "path_not_owned"),
         ({"requested_paths": "../outside"}, "path_outside"),
         ({"forbidden_paths": "**"}, "whole repository"),
         ({"evidence_refs": "missing.txt"}, "evidence_unresolved"),
@@ -183,7 +197,9 @@ def test_blocks_without_an_id_or_with_the_same_id_stay_apart(crew):
     ],
 )
 def test_a_bad_block_blocks_the_result_while_good_ones_land(crew, changes, cause):
-    result = crew.lead.extract_requests(transient_text=f"{written('ORACLE_REQUEST')}\n{written(OWNER, **changes)}")
+    result = crew.lead.extract_requests(
+        transient_text=f"{written('ORACLE_REQUEST')}\n{written(OWNER, **changes)}"
+    )
     assert result.status == "blocked"
     assert cause in result.errors[0]
     assert list(requests(crew)) == ["oracle_request"]
@@ -207,7 +223,10 @@ def test_the_users_commands_are_proposals_to_a_lead_and_never_to_a_worker(crew):
         request_id = crew.user.propose_command(command=command).request_id
         assert command in crew.lead.mail("idle")[0].message
         crew.lead.decide_request(request_id=request_id, decision="approve")
-        assert (requests(crew)[request_id].state, requests(crew)[request_id].terms) == ("approved", {"command": command})
+        assert (requests(crew)[request_id].state, requests(crew)[request_id].terms) == (
+            "approved",
+            {"command": command},
+        )
     assert state(crew) == before
     with refused("forbidden"):
         crew.user.propose_command(command="stop", target="ada")

@@ -153,7 +153,10 @@ def test_nobody_rests_on_a_seat_that_has_ended_when_it_can_take_the_work_back(cr
     assert standing_of(crew.ada).resting
     worker.kill()
     assert "stale-owner-confirmed" in standing_of(crew.ada).owes[0].settle
-    assert "lead waits on worker to finish TODO 1 (Export \\x1b[2J) worker has ended" in crew.project.cli("why").stdout
+    assert (
+        "lead waits on worker to finish TODO 1 (Export \\x1b[2J) worker has ended"
+        in crew.project.cli("why").stdout
+    )
 
 
 def test_why_explains_a_goal_in_which_nobody_waits(project):
@@ -162,7 +165,9 @@ def test_why_explains_a_goal_in_which_nobody_waits(project):
     project.user.add_goal_todos(todos=[{"title": "Parse"}, {"title": "Print"}])
     project.user.block_goal_todo(todo_path="2", reason="no spec", reason_code="unclear")
     remarks = json.loads(project.cli("why --json").stdout)["remarks"]
-    for remark, expected in zip(remarks, ("no owner", "TODO 1 (Parse) is ready", "blocked (unclear)"), strict=True):
+    for remark, expected in zip(
+        remarks, ("no owner", "TODO 1 (Parse) is ready", "blocked (unclear)"), strict=True
+    ):
         assert expected in remark
 
 
@@ -176,7 +181,7 @@ def test_the_work_of_reading_the_graph_does_not_grow_with_the_todos(crew):
         steps, call = [], Call(crew.user.session, "test")
         with call.reading() as tx:
             database = tx.connection._db
-            database.set_progress_handler(lambda: steps.append(None), 10)
+            database.set_progress_handler(lambda: bool(steps.append(1)), 10)
             get_waits.handler(call, Request())
             database.set_progress_handler(None)
         return len(steps)

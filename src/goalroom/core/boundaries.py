@@ -117,6 +117,14 @@ def revise(
     return revised
 
 
+def without_lapsed(boundary: Boundary, board: Iterable[Boundary], coordinator: str | None) -> Boundary:
+    """Less the waits that have ended, and the action of an appointment that has."""
+    blocked_by = tuple(other.seat for other in board if boundary.waits_for(other))
+    status = "active" if boundary.blocked_by and not blocked_by else boundary.status
+    actions = tuple(name for name in boundary.actions if name != COORDINATION or boundary.seat == coordinator)
+    return replace(boundary, blocked_by=blocked_by, status=status, actions=actions)
+
+
 def action_name(typed: str) -> str:
     return typed.strip().lower()
 

@@ -205,7 +205,9 @@ def decide(
             "A change of mind needs a new request.",
             NEVER,
         )
-    is_owner = by == request.terms.owner_worker
+    # The owner of the paths has a say until it passes the request on, or someone above takes it up.
+    is_still_owners = request.decided_by is None or (request.decided_by, request.state) == (by, "deferred")
+    is_owner = by == request.terms.owner_worker and is_still_owners
     # The user outranks everyone, and so may also withdraw a proposal of their own.
     if (by not in chain and not is_owner) or (by == request.requester and by != chain[-1]):
         raise Refusal(

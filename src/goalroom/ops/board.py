@@ -61,15 +61,10 @@ def claim_boundary(call: Call, request: Claim) -> Claimed:
     others = {boundary.seat: boundary for boundary in boundaries(tx)}
     old = others.pop(seat.name, None)
     rules.check_revision(old.revision if old else 0, request.expected_revision)
-    current = old or Boundary(seat.name, call.place.root)
-    still_blocking = tuple(other.seat for other in others.values() if current.waits_for(other))
+    limit, coordinator = call.settings.max_boundaries, board_state.coordinator(tx)
+    current = rules.without_lapsed(old or Boundary(seat.name, ""), others.values(), coordinator)
     new = rules.revise(
-        replace(
-            current,
-            root=call.place.root,
-            blocked_by=still_blocking,
-            epoch=board_state.lease_to_watch(call, seat),
-        ),
+        replace(current, root=call.place.root, epoch=board_state.lease_to_watch(call, seat)),
         tx.now,
         title=request.title,
         goal=request.goal,
@@ -80,12 +75,11 @@ def claim_boundary(call: Call, request: Claim) -> Claimed:
     )
     if absent := set(new.blocked_by) - others.keys():
         raise invalid("blocked_by", f"{listed(absent)} has no boundary to wait for.", "See get_board.")
-    limit, coordinator = call.settings.max_boundaries, board_state.coordinator(tx)
     warnings = rules.admit(new, list(others.values()), limit, coordinator, partial(board_state.is_gone, call))
     if taken := taken_from(tx, seat.name):
         warnings.insert(0, f"{taken.released_by} released your earlier boundary")
     _change(call, seat.name, old, new)
-    if added := set(new.blocked_by) - set(still_blocking):
+    if added := set(new.blocked_by) - set(current.blocked_by):
         declared = board_state.declared_waits(tx)
         refuse_cycle(declared, (wait for wait in declared if wait.waiter == seat.name and wait.on in added))
     tx.about = f"boundary of {seat.name}: {listed(new.names, 3)}"
@@ -199,7 +193,8 @@ class Board(Result):
 def view_board(call: Call) -> Board:
     """The whole board, unpaged."""
     tx = call.tx
-    everyone = boundaries(tx)
+    stored, coordinator = boundaries(tx), board_state.coordinator(tx)
+    everyone = [rules.without_lapsed(own, stored, coordinator) for own in stored]
     overlaps = rules.overlapping(everyone)
     rows = [
         Row(
@@ -210,7 +205,7 @@ def view_board(call: Call) -> Board:
             own.goal,
             own.paths,
             own.actions,
-            tuple(other.seat for other in everyone if own.waits_for(other)),
+            own.blocked_by,
             overlaps.get(own.seat, ()),
             board_state.is_gone(call, own),
         )
@@ -223,7 +218,7 @@ def view_board(call: Call) -> Board:
         rows,
         [NoticeRow(n.kind, n.sender, n.recipient, n.boundary) for n in unresolved if n.kind != "RELEASED"],
         [ReleaseRow(release.seat, release.final_status, release.released_by) for release in releases],
-        board_state.coordinator(tx),
+        coordinator,
     )
 
 
@@ -266,8 +261,7 @@ def appoint(call: Call, request: Appoint) -> Appointed:
     hold = tx.get(HOLDS, rules.COORDINATION)
     if hold and not (seat and seat.name == hold.seat):
         old = tx.need(BOUNDARIES, hold.seat)
-        actions = tuple(action for action in old.actions if action != rules.COORDINATION)
-        new = replace(old, actions=actions, revision=old.revision + 1)
+        new = replace(rules.without_lapsed(old, boundaries(tx), None), revision=old.revision + 1)
         _change(call, hold.seat, old, new if new.names else None)
         call.tell(hold.seat, "board", "You are no longer the Coordinator.")
     if seat is None:

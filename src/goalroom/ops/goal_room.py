@@ -17,16 +17,17 @@ from goalroom.core.paths import EVERYTHING, listed, within
 from goalroom.core.plan_text import tidy
 from goalroom.core.records import replace
 from goalroom.core.refusal import LATER, Refusal, invalid
-from goalroom.core.routing import RATE_WINDOW_MS
+from goalroom.core.routing import RATE_WINDOW_MS, rate_limited
 from goalroom.core.seats import ANYONE, MEMBERS, USER
 from goalroom.ops import board_state
-from goalroom.ops.base import targets, verifying
+from goalroom.ops.base import owning, targets, verifying
 from goalroom.ops.base.call import Call
 from goalroom.ops.base.declare import Count, Lines, Request, Text, mutation, query
 from goalroom.ops.base.results import Part, Result, page_of
 from goalroom.ops.base.targets import Name
 from goalroom.store.tables.board import boundaries
 from goalroom.store.tables.goal_room import POSTS, REQUESTS
+from goalroom.store.tables.pools import assignments
 from goalroom.store.tables.project import SEATS
 from goalroom.workspace.paths import normalise
 
@@ -74,7 +75,7 @@ def superior(call: Call, goal: Goal, seat: str) -> str:
     return owner.name if owner and seat not in (owner.name, owner.parent) else USER
 
 
-def checked_terms(call: Call, goal: Goal, kind: str, requester: str, terms: Terms) -> Terms:
+def checked_terms(call: Call, kind: str, requester: str, terms: Terms) -> Terms:
     """The terms with their paths in normal form and the owner of those paths confirmed."""
     rules.check_terms(kind, terms)
     names = ("allowed_paths", "forbidden_paths", "requested_paths")
@@ -87,30 +88,27 @@ def checked_terms(call: Call, goal: Goal, kind: str, requester: str, terms: Term
     terms = replace(terms, **paths)
     if kind != OWNER_CHANGE:
         return terms
-    owner = _owner(call, goal, terms)
+    owner = _owner(call, terms)
     if owner == requester:
         raise invalid("requested_paths", "The requester owns those paths.", "Make the change directly.")
     return replace(terms, owner_worker=owner)
 
 
-def _holdings(call: Call, goal: Goal) -> dict[str, tuple[str, ...]]:
-    """The paths that each seat has."""
-    return {boundary.seat: boundary.paths for boundary in boundaries(call.tx)}
-
-
-def _owner(call: Call, goal: Goal, terms: Terms) -> str:
-    holdings, wanted = _holdings(call, goal), terms.requested_paths
-    owners = [seat for seat, held in holdings.items() if all(within(held, path) for path in wanted)]
-    if terms.owner_worker is None and len(owners) == 1:
-        return owners[0]
-    if terms.owner_worker is None:
+def _owner(call: Call, terms: Terms) -> str:
+    """By the pool's plan if there is one, and otherwise by the board."""
+    tx, wanted = call.tx, terms.requested_paths
+    named = board_state.peer(tx, terms.owner_worker).name if terms.owner_worker else None
+    if assignments(tx):
+        return owning.check_owner(tx, named, wanted)
+    board = {boundary.seat: boundary.paths for boundary in boundaries(tx)}
+    owners = [seat for seat, held in board.items() if all(within(held, path) for path in wanted)]
+    if named is None and len(owners) != 1:
         raise invalid("owner_worker", "No one seat has all of those paths.", "Name it in owner_worker.")
-    named = board_state.peer(call.tx, terms.owner_worker).name
     # With nothing on record about either the seat or the paths, there is nothing to contradict.
-    if named not in owners and (owners or named in holdings):
+    if named and named not in owners and (owners or named in board):
         step = f"Ask {listed(owners)}." if owners else "Make one request for each owner; see get_board."
-        raise Refusal("not_the_owner", f"{named} does not have all of {listed(wanted)}.", step)
-    return named
+        raise Refusal("path_not_owned", f"{named} does not have all of {listed(wanted)}.", step)
+    return named or owners[0]
 
 
 def open_request(call: Call, post: RoomPost, request_id: str, decider: str, terms: Terms) -> RoomPost:
@@ -190,9 +188,7 @@ def post_goal_room(call: Call, request: Post) -> Posted:
     hashes = {name: call.session.post.digest(text) for name, text in texts.items()}
     limit = call.settings.messages_per_minute
     if tx.count(POSTS, "sender = ? AND created_at > ?", sender, tx.now - RATE_WINDOW_MS) >= limit:
-        raise Refusal(
-            "rate_limited", f"{sender} has made {limit} posts in a minute.", "Wait a minute.", LATER
-        )
+        raise rate_limited(sender, None, limit)
     is_request = kind in rules.REQUESTS
     post = replace(
         draft(call, goal, kind, hashes["body"]),
@@ -212,7 +208,7 @@ def post_goal_room(call: Call, request: Post) -> Posted:
     verifying.require_evidence(call, call.place.root, goal, (*post.evidence_refs, *post.artifact_refs))
     terms, parent = _terms_of(request, hashes), superior(call, goal, sender)
     if is_request or request.requires_parent_action:
-        terms = checked_terms(call, goal, kind, sender, terms)
+        terms = checked_terms(call, kind, sender, terms)
         post = open_request(call, post, new_request_id(), parent, terms)
     elif terms != Terms():
         raise invalid("kind", f"A {kind} asks for nothing, so it takes no terms.", "Make it a request.")

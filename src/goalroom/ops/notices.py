@@ -4,6 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
+from goalroom import workspace
 from goalroom.core import notices as rules
 from goalroom.core.boundaries import COORDINATION, action_name, is_one_line
 from goalroom.core.checks import check_approved
@@ -13,6 +14,7 @@ from goalroom.core.paths import listed
 from goalroom.core.plan_text import tidy
 from goalroom.core.records import replace
 from goalroom.core.refusal import LATER, NEVER, Refusal, invalid
+from goalroom.core.routing import RATE_WINDOW_MS, rate_limited
 from goalroom.core.seats import DOERS, PARENT_ROLES, Seat
 from goalroom.core.waits import refuse_cycle
 from goalroom.ops import board_state, seats
@@ -89,6 +91,9 @@ def _draft(call: Call, request: Send) -> tuple[Notice, str]:
     if notice.kind == "GOAL_ASSIGNMENT":
         _check_coordinator(tx, sender)
         notice = replace(notice, paths=tidy([normalise(call.place, path) for path in request.paths or ()]))
+        if any(map(workspace.evidence.is_secret, notice.paths)):
+            step = "Leave files that hold secrets to the user."
+            raise Refusal("assignment_is_external", "An assignment cannot grant credentials.", step)
         checks = tidy(request.checks)
         effect = rules.assignment_effect(request.effect, notice.paths, checks, request.completion or "")
         check_approved(checks, call.settings.approved_checks)
@@ -103,6 +108,10 @@ def _draft(call: Call, request: Send) -> tuple[Notice, str]:
         raise rules.unsuitable(recipient.name, why)
     if notice.kind == "DEPENDENCY":
         refuse_cycle(board_state.declared_waits(tx), [board_state.wait_of(notice)])
+    # Collision and release in turn would otherwise make a private channel between two workers.
+    limit, since = call.settings.messages_per_minute, tx.now - RATE_WINDOW_MS
+    if tx.count(MESSAGES, "kind = 'notice' AND sender = ? AND sent_at > ?", sender, since) >= limit:
+        raise rate_limited(sender, None, limit)
     board_state.check_present(call, recipient.name)
     return notice, effect
 

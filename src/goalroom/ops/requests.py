@@ -95,7 +95,7 @@ def _record(call: Call, goal: Goal, block: Block, append: bool) -> Found:
 
     given = {name: value for name, value in (fields | lists).items() if name in Terms.__struct_fields__}
     terms = msgspec.convert(given | {"no_ship": block.no_ship, "source_hash": source}, Terms)
-    terms = checked_terms(call, goal, block.kind, seat.name, terms)
+    terms = checked_terms(call, block.kind, seat.name, terms)
     post = replace(
         draft(call, goal, block.kind, fields["body_hash"], seat.name),
         audience="parent",

@@ -5,7 +5,10 @@ from collections.abc import Iterator
 from itertools import islice
 
 from goalroom.core import checks
+from goalroom.core.boundaries import recovery
 from goalroom.core.goals import RESUMABLE, Goal
+from goalroom.core.merges import WAY_ON
+from goalroom.core.merges import Status as MergeStatus
 from goalroom.core.plan_text import shorten
 from goalroom.core.records import replace
 from goalroom.core.refusal import Refusal
@@ -19,13 +22,24 @@ from goalroom.ops.base.declare import Request, query
 from goalroom.ops.base.plan import first_in
 from goalroom.ops.base.results import Result
 from goalroom.ops.delegation import oracles_of
+from goalroom.ops.goal_room import superior
 from goalroom.ops.messages import open_questions
+from goalroom.store.tables.board import BOUNDARIES
 from goalroom.store.tables.goal_room import REQUESTS
 from goalroom.store.tables.goals import ATTEMPTS, GOALS, TODOS
+from goalroom.store.tables.pools import CANDIDATES
 from goalroom.store.tables.project import SEATS
 
 MAX_GOALS = 16
 MAX_PER_SOURCE = 64
+# What is to be done with a merge candidate next. With no verb, it is back with its owner.
+_MERGE_STEPS: dict[MergeStatus, str | None] = {
+    "queued": "approve",
+    "needs_oracle": "pass",
+    "approved": "apply",
+    "conflict": None,
+    "failed": None,
+}
 _TAKERS: dict[Queue, str] = {"agent": "the goal's owner", "subagent": "a worker"}
 
 
@@ -33,26 +47,34 @@ def graph(call: Call) -> Graph:
     """Every wait in the project. Call it inside a transaction."""
     waits = [*board_state.declared_waits(call.tx), *_questions(call)]
     for goal in _open_goals(call):
-        for source in (_goal, _todos, _user_todos, _requests):
+        for source in (_goal, _todos, _user_todos, _requests, _merges):
             waits += source(call, goal)
     return Graph(wait for wait in waits if wait.waiter != wait.on or wait.on == USER)
 
 
 def standing(call: Call, seat: str) -> Standing:
-    return graph(call).standing(seat)
+    found = graph(call).standing(seat)
+    # No release will ever come from a holder that is gone, so its waiter has to act.
+    for wait in found.waits:
+        boundary = call.tx.get(BOUNDARIES, wait.on) if wait.kind in ("action", "boundary") else None
+        if boundary and board_state.is_gone(call, boundary):
+            found.owes.append(replace(wait, what=f"{wait.what}, but it is gone", settle=recovery(wait.on)))
+    return found
 
 
 def needs_you(call: Call, waits: Graph) -> list[Wait]:
-    """What only the user can settle: waits on the user, and waits on a seat that has ended."""
+    """Waits on the user, and waits on a seat that has ended. One item for each command."""
     found = [wait for wait in waits.waits if wait.on == USER]
-    gone = {seat for seat in {wait.on for wait in waits.waits} if _has_ended(call, seat)}
+    ended = _ended(call, waits)
     for wait in waits.waits:
-        # A seat that is still there can free what it waits for, or give the work to another.
-        can_recover = wait.kind in ("todo", "action", "boundary") and not _has_ended(call, wait.waiter)
-        if wait.on in gone and wait.by_user and not can_recover:
-            what = f"{wait.what}, since {wait.on} has ended"
+        if wait.on in ended and wait.by_user:
+            what = f"step in, since {wait.on} has ended and cannot {wait.what}"
             found.append(replace(wait, on=USER, what=what, settle=wait.by_user))
     return list({wait.settle: wait for wait in found}.values())
+
+
+def _ended(call: Call, waits: Graph) -> list[str]:
+    return sorted(seat for seat in {wait.on for wait in waits.waits} if _has_ended(call, seat))
 
 
 def _has_ended(call: Call, name: str) -> bool:
@@ -160,7 +182,8 @@ def _todos(call: Call, goal: Goal) -> Iterator[Wait]:
         if todo.status == "delegated" and todo.assignee:
             settle = f"start_goal_todo todo_path={todo.path}, then return_goal_todo_claim"
             parent = tx.need(ATTEMPTS, todo.attempt_id).parent
-            yield Wait(parent, holder, "todo", todo.id, f"finish {_name(todo)}", settle, since)
+            by_user = _command(goal, f"todo delegate {todo.path} SEAT")
+            yield Wait(parent, holder, "todo", todo.id, f"finish {_name(todo)}", settle, since, by_user)
         elif todo.status == "claim_returned":
             yield from _claim(call, goal, todo, holder)
 
@@ -176,7 +199,7 @@ def _claim(call: Call, goal: Goal, todo: Todo, holder: str) -> Iterator[Wait]:
         on = oracles[0] if oracles else on
         then = "validate_goal_todo_claim" + ("" if oracles else ", both by a fresh subagent")
     settle = by_user if on == USER else f"get_review_packet todo_path={todo.path}, then {then}"
-    for waiter in {holder, attempt.parent} - {on}:
+    for waiter in dict.fromkeys((holder, attempt.parent)):
         yield Wait(waiter, on, "review", todo.id, f"review {_name(todo)}", settle, todo.updated_at, by_user)
 
 
@@ -192,6 +215,23 @@ def _user_todos(call: Call, goal: Goal) -> Iterator[Wait]:
         )
         settle = _command(goal, f"todo {words} {todo.path}")
         yield Wait(goal.owner or USER, USER, "decision", todo.id, what, settle, todo.updated_at)
+
+
+def _merges(call: Call, goal: Goal) -> Iterator[Wait]:
+    for status, verb in _MERGE_STEPS.items():
+        where = "goal_id = ? AND status = ?"
+        for merge in call.tx.find(CANDIDATES, where, goal.id, status, order="seq", limit=MAX_PER_SOURCE):
+            parent, settle = superior(call, goal, merge.seat), WAY_ON[status]
+            if verb is None:
+                yield Wait(parent, merge.seat, "todo", merge.id, f"mend merge {merge.id} ({status})", settle)
+                continue
+            on = next(iter(oracles_of(call, parent)), parent) if status == "needs_oracle" else parent
+            by_user = _command(goal, f"pool {verb} {merge.id}")
+            for waiter in dict.fromkeys((merge.seat, parent)):
+                what = f"{'review' if verb == 'pass' else verb} merge {merge.id}"
+                yield Wait(
+                    waiter, on, "review", merge.id, what, by_user if on == USER else settle, 0, by_user
+                )
 
 
 def _remarks(call: Call, goal: Goal) -> Iterator[str]:
@@ -245,6 +285,6 @@ def get_waits(call: Call, request: Request) -> Why:
         needs_you(call, waits),
         waits.deadlocks(),
         between,
-        sorted(seat for seat in {wait.on for wait in between} if _has_ended(call, seat)),
+        _ended(call, waits),
         [remark for goal in _open_goals(call) for remark in _remarks(call, goal)],
     )

@@ -51,7 +51,7 @@ def _cycle(cycle: list[Wait]) -> list[str]:
 
 
 def _age(wait: Wait) -> str:
-    minutes = int(time.time() - wait.since / 1000) // 60
+    minutes = int(time.time() - wait.since / 1000) // 60 if wait.since else 0
     return (
         style(f" ({minutes // 60} h)" if minutes >= 120 else f" ({minutes} min)", dim=True)
         if minutes > 0

@@ -9,6 +9,7 @@ CREATE INDEX releases_by_seat ON releases (seat, seq);
 CREATE TABLE notices (id TEXT PRIMARY KEY, sender TEXT NOT NULL, recipient TEXT NOT NULL, data TEXT NOT NULL);
 CREATE INDEX notices_by_sender ON notices (sender);
 CREATE INDEX notices_by_recipient ON notices (recipient);
+CREATE INDEX notices_sent ON messages (sender, sent_at) WHERE kind = 'notice';
 
 CREATE TABLE posts (
     goal_id TEXT NOT NULL,
