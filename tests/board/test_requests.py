@@ -233,3 +233,21 @@ def test_the_users_commands_are_proposals_to_a_lead_and_never_to_a_worker(crew):
     with refused("forbidden"):
         crew.ada.propose_command(command="stop")
     assert crew.ada.mail() == []
+
+
+def test_a_child_with_no_seat_goes_by_its_attempt(crew):
+    attempt = crew.lead.link_goal_todo_delegation(todo_path=crew.todo()).attempt_id
+    crew.lead.extract_requests(transient_text=written("CONTEXT_REQUEST", requested_by=attempt))
+    assert crew.waits() == {(attempt, "lead", "request")}
+    assert crew.lead.decide_request(request_id="context_request", decision="approve").undelivered == [attempt]
+
+
+def test_in_a_pool_the_plan_says_who_owns_what_and_approval_moves_nothing(crew):
+    shares = {"ada": "lib", "grace": "docs"}
+    crew.lead.plan_pool(assignments=[{"seat": seat, "owned_paths": [path]} for seat, path in shares.items()])
+    with refused("path_not_owned"):
+        ask(crew, OWNER, owner_worker="grace")
+    assert "path_not_owned" in crew.lead.extract_requests(transient_text=written(OWNER)).errors[0]
+    before = crew.lead.get_pool().as_object()
+    crew.grace.decide_request(request_id=ask(crew, OWNER, requested_paths=["docs/a.md"]), decision="approve")
+    assert crew.lead.get_pool().as_object() == before

@@ -1,5 +1,6 @@
 import json
 import shlex
+from pathlib import Path
 
 import pytest
 
@@ -188,3 +189,14 @@ def test_the_work_of_reading_the_graph_does_not_grow_with_the_todos(crew):
 
     few = steps_after_adding(70)
     assert 0 < steps_after_adding(1000) <= few * 1.1
+
+
+def test_a_merge_waits_on_the_parent_then_the_oracle(crew):
+    [member] = crew.lead.plan_pool(assignments=[{"seat": "ada", "owned_paths": ["new.py"]}]).assignments
+    Path(member.worktree, "new.py").write_text("print()\n")
+    candidate = crew.ada.submit_merge().candidate_id
+    assert crew.waits() == {("ada", "lead", "review")}
+    crew.lead.decide_merge(candidate_id=candidate, decision="needs_oracle")
+    assert crew.waits() == {("ada", "oracle", "review"), ("lead", "oracle", "review")}
+    crew.oracle.close()
+    settle(crew)

@@ -20,7 +20,7 @@ from goalroom.core.refusal import LATER, Refusal, invalid
 from goalroom.core.routing import RATE_WINDOW_MS, rate_limited
 from goalroom.core.seats import ANYONE, MEMBERS, USER
 from goalroom.ops import board_state
-from goalroom.ops.base import owning, targets, verifying
+from goalroom.ops.base import targets, verifying
 from goalroom.ops.base.call import Call
 from goalroom.ops.base.declare import Count, Lines, Request, Text, mutation, query
 from goalroom.ops.base.results import Part, Result, page_of
@@ -98,15 +98,14 @@ def _owner(call: Call, terms: Terms) -> str:
     """By the pool's plan if there is one, and otherwise by the board."""
     tx, wanted = call.tx, terms.requested_paths
     named = board_state.peer(tx, terms.owner_worker).name if terms.owner_worker else None
-    if assignments(tx):
-        return owning.check_owner(tx, named, wanted)
-    board = {boundary.seat: boundary.paths for boundary in boundaries(tx)}
-    owners = [seat for seat, held in board.items() if all(within(held, path) for path in wanted)]
+    plan = {own.seat: own.owned_paths for own in assignments(tx)}
+    holdings = plan or {boundary.seat: boundary.paths for boundary in boundaries(tx)}
+    owners = [seat for seat, held in holdings.items() if all(within(held, path) for path in wanted)]
     if named is None and len(owners) != 1:
         raise invalid("owner_worker", "No one seat has all of those paths.", "Name it in owner_worker.")
     # With nothing on record about either the seat or the paths, there is nothing to contradict.
-    if named and named not in owners and (owners or named in board):
-        step = f"Ask {listed(owners)}." if owners else "Make one request for each owner; see get_board."
+    if named and named not in owners and (plan or owners or named in holdings):
+        step = f"Ask {listed(owners)}." if owners else "Make one request for each owner, or ask your parent."
         raise Refusal("path_not_owned", f"{named} does not have all of {listed(wanted)}.", step)
     return named or owners[0]
 

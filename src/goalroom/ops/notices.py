@@ -27,6 +27,7 @@ from goalroom.store.tables.board import BOUNDARIES, HOLDS, NOTICES, notices_of
 from goalroom.store.tables.goal_room import REQUESTS
 from goalroom.store.tables.goals import TODOS
 from goalroom.store.tables.messages import MESSAGES
+from goalroom.store.tables.pools import IN_FORCE
 from goalroom.store.tables.project import SEATS
 from goalroom.store.transaction import Transaction
 from goalroom.workspace.paths import normalise
@@ -137,7 +138,7 @@ def _check_coordinator(tx: Transaction, sender: str) -> None:
 
 def _why_not_free(call: Call, seat: Seat) -> str | None:
     tx, coordinator = call.tx, call.caller
-    asked = tx.find(REQUESTS, "requester = ? AND state = 'open'", seat.name)
+    asked = tx.first(REQUESTS, f"requester = ? AND state = 'open' AND {IN_FORCE}", seat.name)
     objections = {
         f"has the role {seat.role}": seat.role not in ("lead", "worker"),
         f"is in the team of {seat.parent}": seat.parent not in (None, coordinator.name),
@@ -145,7 +146,7 @@ def _why_not_free(call: Call, seat: Seat) -> str | None:
         and any(child.named for child in tx.find(SEATS, "parent = ?", seat.name)),
         "works in another checkout": seat.root not in (None, call.place.root),
         "owns a goal of its own": targets.goal_owned_by(call, seat.name),
-        "has a TODO in hand": tx.first(TODOS, "holder = ?", seat.name),
+        "has a TODO in hand": tx.first(TODOS, f"holder = ? AND {IN_FORCE}", seat.name),
         "awaits a decision": asked
         or tx.first(MESSAGES, "asked_by = ? AND expires_at > ?", seat.name, tx.now),
         "has an assignment already": any(

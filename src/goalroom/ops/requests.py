@@ -1,6 +1,6 @@
 """Governed requests that arrive as text or from the user, and the decisions on all of them."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 import msgspec
 
@@ -32,6 +32,7 @@ from goalroom.ops.goal_room import (
     open_room,
     superior,
 )
+from goalroom.store.tables.goals import ATTEMPTS
 from goalroom.store.tables.goal_room import POSTS, REQUESTS
 
 
@@ -72,32 +73,46 @@ def extract_requests(call: Call, request: Extract) -> Extracted:
     return Extracted(found, status="" if any(each.added for each in found) else "ok")
 
 
+class _Child(NamedTuple):
+    name: str
+    parent: str | None
+    root: str | None = None
+
+
+def _child(call: Call, goal: Goal, name: str) -> _Child:
+    """A child without tools may have no seat. It goes by the attempt that it was given."""
+    attempt = call.tx.get(ATTEMPTS, name)
+    if attempt and attempt.goal_id == goal.id and attempt.seat is None:
+        return _Child(attempt.id, attempt.parent)
+    seat = board_state.peer(call.tx, (attempt and attempt.seat) or name)
+    return _Child(seat.name, seat.parent, seat.root)
+
+
 def _record(call: Call, goal: Goal, block: Block, append: bool) -> Found:
     tx, fields, lists = call.tx, block.fields, block.lists
-    seat = board_state.peer(tx, fields["requested_by"])
-    decider = superior(call, goal, seat.name)
-    if not call.caller.is_user and seat.parent != call.caller.name:
+    child = _child(call, goal, fields["requested_by"])
+    if not call.caller.is_user and child.parent != call.caller.name:
         raise invalid("requested_by", "requested_by is not your child.", "Leave it to that seat's parent.")
     if fields.get("goal_id", goal.id) != goal.id:
         raise invalid("goal_id", "The block is about another goal.", "Pass that goal_id.")
 
     # Children choose their own ids, and two of them may well choose the same.
-    mark = ordered_hash([goal.id, seat.name, block.kind, fields.get("request_id") or block.content_hash])[:12]
+    mark = ordered_hash([goal.id, child.name, block.kind, fields.get("request_id") or block.content_hash])[:12]
     request_id = fields.get("request_id") or f"req_{mark}"
     known = tx.get(REQUESTS, request_id)
-    if known and (known.goal_id, known.requester, known.kind) != (goal.id, seat.name, block.kind):
+    if known and (known.goal_id, known.requester, known.kind) != (goal.id, child.name, block.kind):
         known = tx.get(REQUESTS, request_id := f"req_{mark}")
     source = call.session.post.digest(block.content_hash)
     if known and known.terms.source_hash != source:
         raise invalid("request_id", "An earlier, different request has this request_id.", "Give it another.")
     if known:
-        return Found(request_id, block.kind, seat.name, added=False)
+        return Found(request_id, block.kind, child.name, added=False)
 
     given = {name: value for name, value in (fields | lists).items() if name in Terms.__struct_fields__}
     terms = msgspec.convert(given | {"no_ship": block.no_ship, "source_hash": source}, Terms)
-    terms = checked_terms(call, block.kind, seat.name, terms)
+    terms = checked_terms(call, block.kind, child.name, terms)
     post = replace(
-        draft(call, goal, block.kind, fields["body_hash"], seat.name),
+        draft(call, goal, block.kind, fields["body_hash"], child.name),
         audience="parent",
         priority=fields.get("priority") or rules.usual_priority(block.kind),
         todo_id=targets.todo_by_ref(call, goal, fields["todo_id"]).id if "todo_id" in fields else None,
@@ -106,10 +121,10 @@ def _record(call: Call, goal: Goal, block: Block, append: bool) -> Found:
     )
     rules.check_post(post)
     refs = (*post.evidence_refs, *post.artifact_refs)
-    verifying.require_evidence(call, seat.root or call.place.root, goal, refs)
+    verifying.require_evidence(call, child.root or call.place.root, goal, refs)
     if append:
-        open_request(call, post, request_id, decider, terms)
-    return Found(request_id, block.kind, seat.name, added=append)
+        open_request(call, post, request_id, child.parent or superior(call, goal, child.name), terms)
+    return Found(request_id, block.kind, child.name, added=append)
 
 
 class Propose(ToRoom, frozen=True):
