@@ -2,6 +2,7 @@
 
 from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from typing import Literal, get_args
 
 from msgspec import Struct
@@ -67,6 +68,10 @@ class Graph:
 
     def deadlocks(self) -> list[list[Wait]]:
         """Cycles that nobody can end with an answer. Each starts with the wait that has to give way."""
+        return self._deadlocks
+
+    @cached_property
+    def _deadlocks(self) -> list[list[Wait]]:
         rest = Graph(wait for wait in self.waits if wait.kind not in ANSWERABLE)
         cycles = []
         for wait in rest.waits:

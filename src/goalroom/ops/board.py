@@ -17,7 +17,7 @@ from goalroom.core.waits import refuse_cycle
 from goalroom.ops import board_state, notices
 from goalroom.ops.base import targets
 from goalroom.ops.base.call import Call
-from goalroom.ops.base.declare import Line, Lines, Request, mutation, query
+from goalroom.ops.base.declare import TERSE, UNLISTED, Line, Lines, Request, mutation, query
 from goalroom.ops.base.results import Part, Result, page_of
 from goalroom.ops.base.session import need_seat
 from goalroom.ops.base.targets import Name, OfGoal
@@ -33,8 +33,6 @@ from goalroom.store.tables.board import (
 )
 from goalroom.workspace.paths import normalise
 
-UNLISTED = Meta(extra={"unlisted": True})
-TERSE = Meta(extra={"terse": True})
 Revision = Annotated[int, Meta(ge=0), UNLISTED]
 _SHOWN = 5
 

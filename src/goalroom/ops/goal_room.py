@@ -22,7 +22,7 @@ from goalroom.core.seats import ANYONE, MEMBERS, USER
 from goalroom.ops import board_state
 from goalroom.ops.base import targets, verifying
 from goalroom.ops.base.call import Call
-from goalroom.ops.base.declare import Count, Lines, Request, Text, mutation, query
+from goalroom.ops.base.declare import UNLISTED, Count, Lines, Request, Text, mutation, query
 from goalroom.ops.base.results import Part, Result, page_of
 from goalroom.ops.base.targets import Name
 from goalroom.store.tables.board import boundaries
@@ -31,7 +31,6 @@ from goalroom.store.tables.pools import assignments
 from goalroom.store.tables.project import SEATS
 from goalroom.workspace.paths import normalise
 
-UNLISTED = Meta(extra={"unlisted": True})
 MAX_READERS = 64
 MAX_POSTS_SEARCHED = 500
 _BODIES = ("body", "output", "change", "reason", "validation_plan", "transient_text", "custom_message")

@@ -18,11 +18,11 @@ from goalroom.core.todos import UNSTARTED, Todo
 from goalroom.ops import board_state, delegation
 from goalroom.ops.base import settling, targets
 from goalroom.ops.base.call import Call
-from goalroom.ops.base.declare import Text, procedure
+from goalroom.ops.base.declare import UNLISTED, Text, procedure
 from goalroom.ops.base.plan import Plan
 from goalroom.ops.base.results import CasEcho, Part, Result
 from goalroom.ops.base.targets import Name
-from goalroom.ops.goal_room import UNLISTED, ToRoom, draft
+from goalroom.ops.goal_room import ToRoom, draft
 from goalroom.store.tables.goal_room import POSTS
 from goalroom.store.tables.goals import ATTEMPTS, GOALS, TODOS
 from goalroom.store.tables.project import RECEIPTS, SEATS

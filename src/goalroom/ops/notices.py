@@ -2,8 +2,6 @@
 
 from typing import Annotated
 
-from msgspec import Meta
-
 from goalroom import workspace
 from goalroom.core import notices as rules
 from goalroom.core.boundaries import COORDINATION, action_name, is_one_line
@@ -20,7 +18,7 @@ from goalroom.core.waits import refuse_cycle
 from goalroom.ops import board_state, seats
 from goalroom.ops.base import targets
 from goalroom.ops.base.call import Call
-from goalroom.ops.base.declare import Line, Lines, Request, Text, procedure
+from goalroom.ops.base.declare import UNLISTED, Line, Lines, Request, Text, procedure
 from goalroom.ops.base.results import Result
 from goalroom.ops.base.targets import Name
 from goalroom.store.tables.board import BOUNDARIES, HOLDS, NOTICES, notices_of
@@ -31,8 +29,6 @@ from goalroom.store.tables.pools import IN_FORCE
 from goalroom.store.tables.project import SEATS
 from goalroom.store.transaction import Transaction
 from goalroom.workspace.paths import normalise
-
-UNLISTED = Meta(extra={"unlisted": True})
 
 
 class Send(Request, frozen=True):

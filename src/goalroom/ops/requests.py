@@ -16,12 +16,11 @@ from goalroom.core.seats import LEADERS, MEMBERS, ONLY_USER, PLANNERS, USER
 from goalroom.ops import board_state
 from goalroom.ops.base import targets, verifying
 from goalroom.ops.base.call import Call
-from goalroom.ops.base.declare import Lines, Text, mutation
+from goalroom.ops.base.declare import UNLISTED, Lines, Text, mutation
 from goalroom.ops.base.results import Part, Result
 from goalroom.ops.base.targets import Name
 from goalroom.ops.delegation import oracles_of
 from goalroom.ops.goal_room import (
-    UNLISTED,
     Posted,
     ToRoom,
     checked_terms,
@@ -32,8 +31,8 @@ from goalroom.ops.goal_room import (
     open_room,
     superior,
 )
-from goalroom.store.tables.goals import ATTEMPTS
 from goalroom.store.tables.goal_room import POSTS, REQUESTS
+from goalroom.store.tables.goals import ATTEMPTS
 
 
 class Extract(ToRoom, frozen=True):
@@ -97,7 +96,9 @@ def _record(call: Call, goal: Goal, block: Block, append: bool) -> Found:
         raise invalid("goal_id", "The block is about another goal.", "Pass that goal_id.")
 
     # Children choose their own ids, and two of them may well choose the same.
-    mark = ordered_hash([goal.id, child.name, block.kind, fields.get("request_id") or block.content_hash])[:12]
+    mark = ordered_hash([goal.id, child.name, block.kind, fields.get("request_id") or block.content_hash])[
+        :12
+    ]
     request_id = fields.get("request_id") or f"req_{mark}"
     known = tx.get(REQUESTS, request_id)
     if known and (known.goal_id, known.requester, known.kind) != (goal.id, child.name, block.kind):
