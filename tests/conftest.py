@@ -14,6 +14,44 @@ settings.load_profile("seeded")
 
 KEPT = ("PATH", "CI", "PYTEST_CURRENT_TEST", "PYTEST_XDIST_WORKER", "PYTEST_VERSION")
 
+ON_BOTH_ENGINES = ("tests/goals/test_main_job.py",)
+"""Prefixes of the tests that a default run repeats on PostgreSQL."""
+
+
+def pytest_addoption(parser):
+    parser.addoption("--engine", choices=("sqlite", "postgres"), help="Run every test on this engine alone.")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "sqlite_only: the test is about SQLite's files, locks or plans")
+
+
+def pytest_generate_tests(metafunc):
+    test = metafunc.definition
+    is_portable = not test.get_closest_marker("sqlite_only")
+    if is_portable and test.nodeid.startswith(ON_BOTH_ENGINES) and not metafunc.config.getoption("engine"):
+        metafunc.parametrize("engine", ["sqlite", "postgres"], indirect=True)
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """A server that tests share, each with projects of its own."""
+    from tests.cluster.postgres import PostgresServer
+
+    with PostgresServer(fsync="off", max_connections=200) as server:
+        yield server
+
+
+@pytest.fixture(autouse=True)
+def engine(request, scratch, monkeypatch):
+    """The name of the engine that keeps this test's projects."""
+    name = getattr(request, "param", None) or request.config.getoption("engine") or "sqlite"
+    if name == "postgres":
+        if request.node.get_closest_marker("sqlite_only"):
+            pytest.skip("it is about SQLite")
+        monkeypatch.setenv("GOALROOM_DATABASE_URL", request.getfixturevalue("postgres").url())
+    return name
+
 
 @pytest.fixture(autouse=True)
 def scratch(monkeypatch):
@@ -36,7 +74,7 @@ def scratch(monkeypatch):
 
 
 @pytest.fixture
-def project(scratch):
+def project(scratch, engine):
     with ExitStack() as stack:
         yield Project(scratch / "repo", stack)
 

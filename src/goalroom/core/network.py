@@ -1,7 +1,5 @@
 """The terms on which Goalroom uses a service over the network. No refusal here quotes a URL."""
 
-from ipaddress import ip_address
-
 from goalroom.core.refusal import LATER, Refusal
 
 SECRET_SETTINGS = ("GOALROOM_DATABASE_URL", "GOALROOM_NATS_URL")
@@ -9,6 +7,8 @@ SECRET_SETTINGS = ("GOALROOM_DATABASE_URL", "GOALROOM_NATS_URL")
 
 
 def is_loopback(host: str) -> bool:
+    from ipaddress import ip_address  # Every command loads this module, and few have a host to judge.
+
     try:
         return ip_address(host).is_loopback
     except ValueError:

@@ -14,6 +14,9 @@ class Connection(Protocol):
     def transaction(self, *, write: bool) -> AbstractContextManager[None]:
         """A consistent view. Writers take turns, and what they commit is on disk on exit."""
 
+    def witness(self, sql: str, parameters: Sequence[Any]) -> None:
+        """Name a query that has a row only if this transaction commits, in case the answer is lost."""
+
     def has_table(self, name: str) -> bool: ...
 
     def now_ms(self) -> int: ...
@@ -22,6 +25,9 @@ class Connection(Protocol):
 
 
 class Lease(Protocol):
+    def is_mine(self) -> bool:
+        """False once the seat has gone to another holder."""
+
     def release(self) -> None: ...
 
 
@@ -35,3 +41,5 @@ class Engine(Protocol):
         """Become the seat's one live holder, unless there is one."""
 
     def is_held(self, seat: str) -> bool: ...
+
+    def close(self) -> None: ...

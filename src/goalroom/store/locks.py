@@ -11,6 +11,9 @@ class FileLock:
     def __init__(self, descriptor: int) -> None:
         self.descriptor = descriptor
 
+    def is_mine(self) -> bool:
+        return True  # Nobody can take it from a living process.
+
     def release(self) -> None:
         os.close(self.descriptor)
 

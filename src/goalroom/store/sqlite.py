@@ -85,6 +85,9 @@ class Database:
             if self._db.in_transaction:
                 self.execute("ROLLBACK")
 
+    def witness(self, sql: str, parameters: Sequence[Any]) -> None:
+        """A commit in this process always gets its answer."""
+
     def has_table(self, name: str) -> bool:
         return bool(self.execute("SELECT 1 FROM sqlite_schema WHERE name = ?", (name,)))
 
@@ -244,6 +247,9 @@ class Sqlite:
 
     def is_held(self, seat: str) -> bool:
         return locks.is_held(self._lock_path(seat))
+
+    def close(self) -> None:
+        """Each connection closes its own files."""
 
     def _create(self) -> None:
         with self._alone():

@@ -6,6 +6,7 @@ from contextlib import closing, contextmanager
 from functools import cached_property
 
 from goalroom.core.refusal import Refusal
+from goalroom.store.choice import choose
 from goalroom.store.engine import Connection, Engine
 from goalroom.store.fault import BLOCK_FILE, Diagnostic, Fault, Finding
 from goalroom.store.log import Head
@@ -17,7 +18,7 @@ from goalroom.store.transaction import Transaction
 class Store:
     def __init__(self, state: str, engine: Engine | None = None) -> None:
         self.state = state
-        self.engine: Engine = engine or Sqlite(state)
+        self.engine: Engine = engine or choose(state)
         self._block_file = os.path.join(state, BLOCK_FILE)
         self._idle: list[Connection] = []
         self._blanks: list[Connection] = []
@@ -97,6 +98,7 @@ class Store:
                 if isinstance(connection, Database) and self.diagnostic():
                     connection.leave_untouched()
                 connection.close()
+        self.engine.close()
 
     def _check_unblocked(self) -> None:
         if diagnostic := self.diagnostic():

@@ -90,4 +90,5 @@ class Transaction:
                 event.puts.setdefault(table, []).append(msgspec.Raw(record))
         link = log.link_after(self.head, event)
         log.append(self.connection, link, seat)
+        self.connection.witness("SELECT 1 FROM events WHERE seq = ? AND hash = ?", link.head)
         self.head, self._changes = link.head, {}

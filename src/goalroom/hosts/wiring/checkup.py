@@ -9,6 +9,7 @@ from pathlib import Path
 from goalroom.core.paths import listed
 from goalroom.core.refusal import Refusal
 from goalroom.core.settings import Settings as Policy
+from goalroom.hosts.wiring import services
 from goalroom.hosts.wiring.files import Plan, read_text
 from goalroom.hosts.wiring.layout import HOSTS, installed
 from goalroom.hosts.wiring.pieces import Settings
@@ -86,7 +87,7 @@ HOST_CHECKS: dict[str, Callable[[Session, str], Iterable[Problem]]] = {
 
 def examine(session: Session, hosts: Iterable[str] = ()) -> dict[str, list[Problem]]:
     """Without `hosts`, those that are wired; if none is, those that are installed."""
-    findings = {name: _run(check, session) for name, check in PROJECT_CHECKS.items()}
+    findings = {name: _run(check, session) for name, check in (PROJECT_CHECKS | services.checks()).items()}
     for host in hosts or wired_hosts(session.place) or installed():
         findings |= {f"{host} {name}": _run(check, session, host) for name, check in HOST_CHECKS.items()}
     return findings

@@ -58,9 +58,30 @@ class Pending:
                 self._admit()
             result: Result = operation.handler(call, self.request)
             return result
-        with call.reading() if operation.kind == "query" else call.writing():
+        if operation.kind == "mutation":
+            return self._commit()
+        with call.reading():
             check_role(call.caller, operation.roles, operation.name)
-            return operation.handler(call, self.request) if operation.kind == "query" else self._mutate()
+            return cast(Result, operation.handler(call, self.request))
+
+    def _commit(self) -> Result:
+        """If nobody can tell whether it committed, the same request keeps its id, and so applies once."""
+        in_doubt, echo = self.call.session.in_doubt, None
+        try:
+            with self.call.writing():
+                check_role(self.call.caller, self.operation.roles, self.operation.name)
+                result = self._mutate()
+                echo = result.cas
+        except Refusal as refusal:
+            if refusal.code == "commit_unknown" and echo:
+                in_doubt[echo.request_hash] = refusal.details["mutationId"] = echo.mutation_id
+                refusal.next = "Repeat the call when the service is back: it will apply once."
+                if hasattr(self.request, "cas"):
+                    refusal.next += f" From another process, pass cas.mutation_id={echo.mutation_id}."
+            raise
+        if echo:
+            in_doubt.pop(echo.request_hash, None)
+        return result
 
     def _admit(self) -> None:
         with self.call.reading():
@@ -73,7 +94,8 @@ class Pending:
         if guard:
             cas.check_syntax(guard)
         hashed = request_hash(tool, payload)
-        if receipt := guard and tx.get(RECEIPTS, guard.mutation_id):
+        known_id = guard.mutation_id if guard else self.call.session.in_doubt.get(hashed)
+        if known_id and (receipt := tx.get(RECEIPTS, known_id)):
             cas.check_same_request(receipt, hashed)
             result, status, mutation_id = self._replay(receipt), "replayed", receipt.mutation_id
         else:
@@ -81,7 +103,7 @@ class Pending:
             if result.status:  # Nothing was there to do, and a later try may find something.
                 return cast(Result, result)
             # The time leads, so that new receipts land side by side in the index.
-            mutation_id = guard.mutation_id if guard else f"auto_{tx.now:012x}{os.urandom(6).hex()}"
+            mutation_id = known_id or f"auto_{tx.now:012x}{os.urandom(6).hex()}"
             tx.put(RECEIPTS, cas.Receipt(mutation_id, tool, hashed, tx.seq, result.as_object()))
         result.status, result.cas = status, CasEcho(status, mutation_id, hashed)
         return result

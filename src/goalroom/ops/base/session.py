@@ -50,6 +50,8 @@ class Session:
         self.leased = leased
         self.sandboxed = False
         self.progress: Callable[[str], None] = lambda line: None
+        self.in_doubt: dict[str, str] = {}
+        """Mutation ids by request hash, for commits whose answer was lost."""
         self._owns_store = store is None
         self._lease: Lease | None = None
         self._epoch = 0
@@ -158,6 +160,8 @@ class Session:
                 raise Refusal("seat_taken", f"The seat {name} has a live holder.", step, LATER)
             try:
                 with self.store.write(name, "occupy_seat") as tx:
+                    if not lease.is_mine():  # Paused since `hold`, this would fence its own successor.
+                        raise lease_lost(name)
                     epoch = self._sit(tx, name, epochs=1)
                 self.post.open_seat(name, epoch)
             except BaseException:

@@ -1,0 +1,56 @@
+"""A project as one schema of a PostgreSQL database."""
+
+import re
+from functools import cached_property
+
+from goalroom.store.postgres import leases, project
+from goalroom.store.postgres.connection import PostgresConnection
+from goalroom.store.postgres.pool import Pool
+from goalroom.store.postgres.url import PROJECT_PATTERN, parse
+
+
+class Postgres:
+    def __init__(self, url: str, state: str) -> None:
+        self.database = parse(url)
+        self.pool = Pool(self.database)
+        self._state = state
+        self._exists = False
+
+    @cached_property
+    def name(self) -> str:
+        name = self.database.project or project.remembered(self._state)
+        return name if name and re.fullmatch(PROJECT_PATTERN, name) else project.from_history(self._state)
+
+    @cached_property
+    def schema(self) -> str:
+        return f'"goalroom_{self.name}"'
+
+    @cached_property
+    def _leases(self) -> leases.Leases:
+        return leases.Leases(self.pool, self.database, self.schema, self._state)
+
+    def exists(self) -> bool:
+        if not self._exists:
+            was_here = project.remembered(self._state) == self.name
+            self._exists = bool(self.pool.run("SELECT to_regnamespace($1)", (self.schema,))[0][0])
+            if was_here and not self._exists:
+                raise project.missing(self._state)
+        return self._exists
+
+    def connect(self) -> PostgresConnection:
+        connection = PostgresConnection(self.pool, self.database, self.schema)
+        if not self.exists():
+            with connection.transaction(write=True):
+                if not connection.has_table("leases"):
+                    connection.execute(f"CREATE SCHEMA {self.schema}; {leases.DDL}")
+        project.remember(self._state, self.name)
+        return connection
+
+    def hold(self, seat: str) -> leases.RenewedLease | None:
+        return self._leases.hold(seat)
+
+    def is_held(self, seat: str) -> bool:
+        return self.exists() and self._leases.is_held(seat)
+
+    def close(self) -> None:
+        self.pool.close()
