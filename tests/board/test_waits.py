@@ -191,7 +191,7 @@ def test_the_work_of_reading_the_graph_does_not_grow_with_the_todos(crew):
     assert 0 < steps_after_adding(1000) <= few * 1.1
 
 
-def test_a_merge_waits_on_the_parent_then_the_oracle(crew):
+def test_the_wait_follows_a_merge_to_the_parent_the_oracle_and_back(crew):
     [member] = crew.lead.plan_pool(assignments=[{"seat": "ada", "owned_paths": ["new.py"]}]).assignments
     Path(member.worktree, "new.py").write_text("print()\n")
     candidate = crew.ada.submit_merge().candidate_id
@@ -200,3 +200,5 @@ def test_a_merge_waits_on_the_parent_then_the_oracle(crew):
     assert crew.waits() == {("ada", "oracle", "review"), ("lead", "oracle", "review")}
     crew.oracle.close()
     settle(crew)
+    crew.lead.decide_merge(candidate_id=candidate, decision="reject", reason="Too small")
+    assert crew.waits() == {("lead", "ada", "todo")}

@@ -7,8 +7,7 @@ from itertools import islice
 from goalroom.core import checks
 from goalroom.core.boundaries import recovery
 from goalroom.core.goals import RESUMABLE, Goal
-from goalroom.core.merges import WAY_ON
-from goalroom.core.merges import Status as MergeStatus
+from goalroom.core.merges import RETURNED, WAY_ON
 from goalroom.core.plan_text import shorten
 from goalroom.core.records import replace
 from goalroom.core.refusal import Refusal
@@ -27,19 +26,12 @@ from goalroom.ops.messages import open_questions
 from goalroom.store.tables.board import BOUNDARIES
 from goalroom.store.tables.goal_room import REQUESTS
 from goalroom.store.tables.goals import ATTEMPTS, GOALS, TODOS
-from goalroom.store.tables.pools import CANDIDATES
+from goalroom.store.tables.pools import ASSIGNMENTS, CANDIDATES
 from goalroom.store.tables.project import SEATS
 
 MAX_GOALS = 16
 MAX_PER_SOURCE = 64
-# What is to be done with a merge candidate next. With no verb, it is back with its owner.
-_MERGE_STEPS: dict[MergeStatus, str | None] = {
-    "queued": "approve",
-    "needs_oracle": "pass",
-    "approved": "apply",
-    "conflict": None,
-    "failed": None,
-}
+_NEXT_DECISION = {"queued": "approve", "needs_oracle": "pass", "approved": "apply"}
 _TAKERS: dict[Queue, str] = {"agent": "the goal's owner", "subagent": "a worker"}
 
 
@@ -218,17 +210,20 @@ def _user_todos(call: Call, goal: Goal) -> Iterator[Wait]:
 
 
 def _merges(call: Call, goal: Goal) -> Iterator[Wait]:
-    for status, verb in _MERGE_STEPS.items():
-        where = "goal_id = ? AND status = ?"
-        for merge in call.tx.find(CANDIDATES, where, goal.id, status, order="seq", limit=MAX_PER_SOURCE):
-            parent, settle = superior(call, goal, merge.seat), WAY_ON[status]
-            if verb is None:
-                yield Wait(parent, merge.seat, "todo", merge.id, f"mend merge {merge.id} ({status})", settle)
-                continue
-            on = next(iter(oracles_of(call, parent)), parent) if status == "needs_oracle" else parent
+    for own in call.tx.find(ASSIGNMENTS, "goal_id = ?", goal.id):
+        merge = call.tx.first(CANDIDATES, "goal_id = ? AND seat = ?", goal.id, own.seat, order="seq DESC")
+        if merge is None:
+            continue
+        parent, settle = superior(call, goal, merge.seat), WAY_ON[merge.status]
+        if merge.status in (*RETURNED, "rejected"):
+            yield Wait(
+                parent, merge.seat, "todo", merge.id, f"mend merge {merge.id} ({merge.status})", settle
+            )
+        elif verb := _NEXT_DECISION.get(merge.status):
+            on = next(iter(oracles_of(call, parent)), parent) if verb == "pass" else parent
+            what = f"{'review' if verb == 'pass' else verb} merge {merge.id}"
             by_user = _command(goal, f"pool {verb} {merge.id}")
             for waiter in dict.fromkeys((merge.seat, parent)):
-                what = f"{'review' if verb == 'pass' else verb} merge {merge.id}"
                 yield Wait(
                     waiter, on, "review", merge.id, what, by_user if on == USER else settle, 0, by_user
                 )
