@@ -19,7 +19,7 @@ from goalroom.core.seats import ANYONE, LEADERS, ONLY_USER, PLANNERS, REVIEWERS
 from goalroom.core.todos import CLOSED, Tree
 from goalroom.ops.base import targets
 from goalroom.ops.base.call import Call
-from goalroom.ops.base.declare import Count, Lines, Request, Text, mutation, query
+from goalroom.ops.base.declare import UNLISTED, Count, Lines, Request, Text, mutation, query
 from goalroom.ops.base.plan import next_actionable
 from goalroom.ops.base.results import Part, Result, page_of
 from goalroom.ops.base.session import need_seat
@@ -56,10 +56,10 @@ class CreateGoal(Request, frozen=True):
     objective: Text
     validation_commands: Lines | None = None
     max_turns: Count | None = None
-    max_tokens: Count | None = None
-    max_seconds: Count | None = None
+    max_tokens: Annotated[Count, UNLISTED] | None = None
+    max_seconds: Annotated[Count, UNLISTED] | None = None
     scope: Name | None = None
-    scope_label: Annotated[str, Meta(max_length=64)] | None = None
+    scope_label: Annotated[str, Meta(max_length=64), UNLISTED] | None = None
     cas: Cas | None = None
 
     def fingerprint(self, call: Call) -> tuple[str, dict[str, Any]]:

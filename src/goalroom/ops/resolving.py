@@ -32,17 +32,17 @@ _RECEIPT_NAMES = {
     "expected_attempt_id": "attempt_id",
     "expected_validation_policy": "validation_policy",
 }
-Code = Annotated[GivenCode, TERSE]
 
 
 class Resolve(OnTodo, frozen=True):
     action: Action
     reason: Text | None = None
-    reason_code: Code | None = None
-    user_resolved: bool = False
+    reason_code: Annotated[GivenCode, UNLISTED] | None = None
+    user_resolved: Annotated[bool, UNLISTED] = False
+    """Accepted and ignored: whether the user resolved it follows from who is calling."""
     expected_claim_hash: Name | None = None
     expected_attempt_id: Name | None = None
-    expected_validation_policy: Policy | None = None
+    expected_validation_policy: Annotated[Policy, TERSE] | None = None
     expected_auto_resolution: Annotated[Literal["complete", "accept_claim"], UNLISTED] | None = None
     needs_user: Annotated[bool, UNLISTED] = False
 
@@ -200,7 +200,7 @@ class Accept(Shortcut, kw_only=True, frozen=True):
     action: ClassVar[Action] = "accept_claim"
     expected_claim_hash: Name
     expected_attempt_id: Name
-    expected_validation_policy: Policy
+    expected_validation_policy: Annotated[Policy, TERSE]
 
 
 @mutation(Accept, PLANNERS)

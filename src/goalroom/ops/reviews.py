@@ -15,7 +15,7 @@ from goalroom.core.seats import REVIEWERS
 from goalroom.core.todos import Policy, Todo, TodoStatus
 from goalroom.ops.base import settling, verifying
 from goalroom.ops.base.call import Call
-from goalroom.ops.base.declare import UNLISTED, Id, Lines, mutation
+from goalroom.ops.base.declare import TERSE, UNLISTED, Id, Lines, mutation
 from goalroom.ops.base.results import Part, Result
 from goalroom.ops.base.targets import Name, OnGoal, payload
 from goalroom.ops.delegation import need_attempt
@@ -31,12 +31,12 @@ class Validate(OnGoal, frozen=True):
     confidence: Confidence
     claim_hash: Name
     expected_attempt_id: Name
-    expected_validation_policy: Policy
+    expected_validation_policy: Annotated[Policy, TERSE]
     output_hash: Name
     expected_content: Name | None = None
     blocking_issues: Lines | None = None
     evidence_refs: Lines | None = None
-    validation_commands: Lines | None = None
+    validation_commands: Annotated[Lines, UNLISTED] | None = None
     agent: Annotated[Id, UNLISTED] | None = None
     run_id: Annotated[Id, UNLISTED] | None = None
 

@@ -18,7 +18,7 @@ from goalroom.ops.base.call import Call
 from goalroom.ops.base.declare import TERSE, UNLISTED, Lines, Request, Text, mutation, query
 from goalroom.ops.base.plan import Plan
 from goalroom.ops.base.results import Result, page_of
-from goalroom.ops.base.targets import Name, OfTodo, OnGoal, OnTodo, TodoRef, payload
+from goalroom.ops.base.targets import Name, OfTodo, OnGoal, OnTodo, Scope, TodoRef, payload
 from goalroom.ops.goals import Summary, Titled
 from goalroom.store.tables.goals import TODOS, WAIVERS
 from goalroom.workspace.paths import normalise
@@ -44,7 +44,7 @@ class Terms(Request, kw_only=True, frozen=True):
 class Item(Terms, kw_only=True, frozen=True):
     title: Text
     parent_id: Name | None = None
-    status: TodoStatus | None = None
+    status: Annotated[TodoStatus, TERSE] | None = None
 
 
 def _with_terms(call: Call, todo: Todo, terms: Terms) -> Todo:
@@ -100,7 +100,7 @@ def add_items(plan: Plan, items: list[Item]) -> Added:
 
 class AddTodo(Item, frozen=True):
     goal_id: Name | None = None
-    scope: Name | None = None
+    scope: Scope | None = None
     cas: Cas | None = None
 
     def fingerprint(self, call: Call) -> tuple[str, dict[str, Any]]:
@@ -147,7 +147,7 @@ class UpdateTodo(Terms, frozen=True):
     title: Text | None = None
     status: Annotated[Name, UNLISTED] | None = None
     goal_id: Name | None = None
-    scope: Name | None = None
+    scope: Scope | None = None
     cas: Cas | None = None
 
     def fingerprint(self, call: Call) -> tuple[str, dict[str, Any]]:

@@ -13,17 +13,19 @@ from goalroom.core.plan_text import some
 from goalroom.core.refusal import LATER, Refusal, invalid
 from goalroom.core.todos import Todo, Tree
 from goalroom.ops.base.call import Call
-from goalroom.ops.base.declare import Request
+from goalroom.ops.base.declare import UNLISTED, Request
 from goalroom.ops.base.results import Part
 from goalroom.store.tables.goals import GOALS, TODOS, TREES
 from goalroom.store.tables.project import SEATS
 
 Name = Annotated[str, Meta(max_length=512, pattern=r"\A[^\x00]*\Z")]
+Scope = Annotated[Name, UNLISTED]
+"""Every tool that takes `goal_id` takes this too. The server's instructions say so once."""
 
 
 class OfGoal(Request, kw_only=True, frozen=True):
     goal_id: Name | None = None
-    scope: Name | None = None
+    scope: Scope | None = None
 
     def fingerprint(self, call: Call) -> tuple[str, dict[str, Any]]:
         return call.name, payload(call, self)

@@ -1,0 +1,1 @@
+"""`goalroom demo`: scripted agents work a real goal in a scratch repository."""
