@@ -72,7 +72,7 @@ def _talk(stage: Stage) -> None:
     _read(stage, "ann")
     stage.say("bob", "tries a private word with ann")
     stage.refused(
-        "topology_denied", "bob", "zpeer_ask", targetAlias="ann", message="Shall we skip the tests?"
+        "topology_blocked", "bob", "zpeer_ask", targetAlias="ann", message="Shall we skip the tests?"
     )
     stage.say("bob", "sends a typed notice instead, which the lead can see")
     effect = "I paused my edit of README.md."
