@@ -165,7 +165,7 @@ def test_what_is_not_written_or_cannot_be_known_is_left_out(tree, command):
     ],
 )
 def test_a_git_command_is_read_into_its_harm_and_reach(tree, command, harm, pathspecs):
-    (act,) = read_command(command, str(tree)).git
+    act = read_command(command, str(tree)).git[-1]
     assert (act.harm, act.pathspecs, act.cwd) == (harm, pathspecs, str(tree))
 
 
@@ -209,9 +209,10 @@ def test_long_but_ordinary_commands_are_read_to_the_end(tree):
     ]
 
 
+WORDS = """rm mv cp tee sed -i cd git stash pop reset -C xargs -I find -exec bash -c eval env patch -p a.py
+lib for in do done if then fi case esac f() read pushd popd mkdir echo cat EOF A= $A $1 -- {1.. {a,b}"""
 FRAGMENTS = [
-    *"rm mv cp tee sed -i cd git stash pop reset -C xargs -I find -exec bash -c eval env patch -p a.py lib".split(),  # noqa: SIM905
-    *"for in do done if then fi case esac f() read pushd popd mkdir echo cat EOF A= $A $1 -- {1.. {a,b}".split(),  # noqa: SIM905
+    *WORDS.split(),
     *["&&", "||", ">>", "<<", "<<<", "<<-", "$(", "${", "$((", "$'", "<(", "[[", "]]", "\\\n", '"$@"'],
     *"(){}[]<>|&;'\"`$\\*?~#=!/.,\n\0\ud800\ud82a😀é",
     *" " * 25,

@@ -23,6 +23,7 @@ class Harm(Enum):
     MOVES_HEAD = "move the branch under"
     TAKES_STASH = "take"
     REMOVES_WORKTREE = "remove"
+    SETS_BRANCH = "set"
 
 
 class GitAct(NamedTuple):
@@ -36,6 +37,7 @@ class GitAct(NamedTuple):
     staged_only: bool = False
     stash: int | None = 0
     """The stash entry that it takes; None for all of them."""
+    branch: str = ""
 
 
 class Effects(NamedTuple):
@@ -43,3 +45,11 @@ class Effects(NamedTuple):
     git: list[GitAct]
     complete: bool = True
     """False when the command was too large or too deeply nested to read to its end."""
+    reports_hook: bool = False
+    """Whether it runs `goalroom hook`, by which only hosts may speak."""
+
+
+class Uncommitted(NamedTuple):
+    path: str
+    staged: bool
+    untracked: bool

@@ -27,7 +27,7 @@ def invocation(words: list[str], cwd: str) -> Invocation:
 
 
 Scope = Callable[[Arguments, str], list[str] | None]
-"""The pathspecs that a command is limited to: none for the whole worktree, None if the rule does not apply."""
+"""The pathspecs that limit a command: none for the whole worktree, None if the rule does not apply."""
 
 
 def _everything(arguments: Arguments, cwd: str) -> list[str]:
@@ -79,7 +79,7 @@ class Verb(NamedTuple):
 
 
 _FORCED = "-f --force --discard-changes"
-_MOVES_HEAD = Verb([Rule(Harm.MOVES_HEAD)], unless="--quit --show-current-patch")
+_MOVES_HEAD = Verb([Rule(Harm.MOVES_HEAD)], unless="--continue --quit --show-current-patch")
 _TAKES_STASH = Verb([Rule(Harm.TAKES_STASH)])
 _WITH_UNTRACKED = "-u --include-untracked -a --all"
 
@@ -156,22 +156,41 @@ VERBS: dict[str, Verb] = {
 VERBS["stage"] = VERBS["add"]
 
 
+def _refspec_targets(arguments: Arguments) -> list[str]:
+    return [refspec.rpartition(":")[2].lstrip("+") for refspec in arguments.operands[1:]]
+
+
+BRANCHES_SET: dict[str, Callable[[Arguments], list[str]]] = {
+    "update-ref": lambda arguments: arguments.operands[:1],
+    "branch": lambda arguments: arguments.operands[:1] * arguments.has("-f --force -d -D --delete -m -M"),
+    "push": _refspec_targets,
+}
+
+
 def acts_of(call: Invocation) -> list[GitAct]:
-    name, words = _subcommand(call.words)
-    if not (verb := VERBS.get(name)) or UNKNOWN in call.cwd:
+    if UNKNOWN in call.cwd:
         return []
+    name, words = _subcommand(call.words)
+    cwd = os.path.realpath(call.cwd)
+    branches = BRANCHES_SET[name](split(words)) if name in BRANCHES_SET else []
+    settings = [GitAct(name, Harm.SETS_BRANCH, cwd, branch=b.removeprefix("refs/heads/")) for b in branches]
+    return settings + (_by_rule(name, words, cwd) if name in VERBS else [])
+
+
+def _by_rule(name: str, words: list[str], cwd: str) -> list[GitAct]:
+    verb = VERBS[name]
     arguments = split(words, verb.valued)
     if arguments.has(f"{verb.unless} -h --help --pathspec-from-file"):
         return []
     for rule in verb.rules:
         if rule.only_with and not arguments.has(rule.only_with):
             continue
-        if (scope := rule.scope(arguments, call.cwd)) is None:
+        if (scope := rule.scope(arguments, cwd)) is None:
             continue
         known = tuple(pathspec for pathspec in scope if pathspec and UNKNOWN not in pathspec)
         if scope and not known:
             return []
-        act = GitAct(name, rule.harm, os.path.realpath(call.cwd), known, rule.untracked, rule.staged_only)
+        act = GitAct(name, rule.harm, cwd, known, rule.untracked, rule.staged_only)
         return _aimed(act, arguments)
     return []
 

@@ -209,6 +209,8 @@ WRAPPERS: dict[str, Wrapper] = {
     "npx": Wrapper("-p --package"),
     "uvx": Wrapper("--from --with -p --python"),
     "uv run": Wrapper("--with -p --python --extra --group --project --directory", chdir="--directory"),
+    "python -m": Wrapper(),
+    "python3 -m": Wrapper(),
     "poetry run": Wrapper(),
     "pnpm exec": Wrapper(),
 }

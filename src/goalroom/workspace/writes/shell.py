@@ -41,7 +41,9 @@ def read_command(command: str, cwd: str) -> Effects:
         complete = True
     except _TooMuch:
         complete = False
-    return Effects(list(dict.fromkeys(found.writes)), list(dict.fromkeys(found.git)), complete)
+    return Effects(
+        list(dict.fromkeys(found.writes)), list(dict.fromkeys(found.git)), complete, found.reports_hook
+    )
 
 
 class _TooMuch(Exception):
@@ -54,6 +56,7 @@ class _Found:
     git: list[GitAct] = field(default_factory=list)
     folders: set[str] = field(default_factory=set)
     """Made by the command itself, so a `cd` into one will succeed."""
+    reports_hook: bool = False
     steps: int = 0
     depth: int = 0
     started: float = field(default_factory=time.thread_time)
@@ -402,6 +405,10 @@ class _Shell:
             self.fork().execute([word.replace(mark, item) for word in template], UNKNOWN)
         return UNKNOWN
 
+    def goalroom(self, rest: list[str], stdin: str) -> str:
+        self.found.reports_hook |= rest[:1] == ["hook"] and "--help" not in rest
+        return UNKNOWN
+
     def git(self, rest: list[str], stdin: str) -> str:
         call = git.invocation(rest, self.cwd)
         self.found.git += git.acts_of(call)
@@ -435,6 +442,7 @@ _PROGRAMS: dict[str, Callable[[_Shell, list[str], str], str]] = {
     "xargs": _Shell.xargs,
     "find": _Shell.find,
     "git": _Shell.git,
+    "goalroom": _Shell.goalroom,
     "eval": lambda shell, rest, stdin: shell.source(" ".join(rest), stdin),
     "pwd": lambda shell, rest, stdin: shell.cwd + "\n",
 }

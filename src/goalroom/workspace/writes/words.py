@@ -6,6 +6,7 @@ import re
 from itertools import islice
 
 from goalroom.core.effects import Write
+from goalroom.workspace.paths import MAX_PATH_CHARS
 
 UNKNOWN = "\0"
 """Stands for text that only running the command would reveal. No real argument can hold it."""
@@ -82,14 +83,25 @@ def _matches(word: str, cwd: str) -> list[str]:
     return somewhere if len(found) == MAX_WORDS else found or [literal(word)]
 
 
+def as_text(path: str) -> str:
+    """A name that is not UTF-8 cannot be stored, so it goes by a likeness."""
+    return path.encode(errors="replace").decode()
+
+
 def written(word: str, cwd: str, follows_link: bool = True, whole: bool = True) -> list[Write]:
     """The write that a path argument stands for, or none if its place is unknown."""
     path, unknown, _ = os.path.join(cwd, word).partition(UNKNOWN)
-    if not word or word.startswith(UNKNOWN) or not path or path.startswith("/dev/"):
+    if (
+        not word
+        or word.startswith(UNKNOWN)
+        or not path
+        or path.startswith("/dev/")
+        or len(path) > MAX_PATH_CHARS
+    ):
         return []
-    folder, name = os.path.split(path)
+    folder, name = os.path.split(as_text(path))
     if unknown:
         return [Write(os.path.realpath(folder), whole=False)]
     if follows_link or name in ("", ".", ".."):
-        return [Write(os.path.realpath(path), whole)]
+        return [Write(os.path.realpath(os.path.join(folder, name)), whole)]
     return [Write(os.path.join(os.path.realpath(folder), name), whole)]

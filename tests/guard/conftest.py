@@ -1,0 +1,64 @@
+import subprocess
+
+import pytest
+
+from goalroom.core.guard import ToolUse
+from goalroom.ops.base.session import Session
+from goalroom.ops.guard import judge, record_edits
+from goalroom.workspace.place import locate
+
+
+class Agent:
+    """Runs real commands the way a host does: ask the guard, run unless denied, report."""
+
+    def __init__(self, session):
+        self.session = session
+        self.root = session.place.root
+
+    def ask(self, command="", *, cwd=None, **use):
+        return judge(self.session, ToolUse(str(cwd or self.root), command=command, **use))
+
+    def run(self, command):
+        verdict = self.ask(command)
+        if verdict.decision != "deny":
+            subprocess.run(["bash", "-c", command], cwd=self.root, check=True, capture_output=True)
+            record_edits(self.session, ToolUse(self.root, command=command))
+        return verdict
+
+    def does(self, *commands):
+        for command in commands:
+            verdict = self.run(command)
+            assert verdict.decision != "deny", verdict.text
+
+    def call(self, tool, **arguments):
+        return self.session.call(tool, arguments)
+
+
+@pytest.fixture
+def agent(project):
+    """Opens a live session in a new lead's seat, in a seat that exists, or as a subagent."""
+    for name in ("lib/x.py", "lib/y.py", "docs/guide.md"):
+        project.write(name, "old\n")
+    project.commit()
+
+    def start(name, *, cwd=None, seated=False, parent=None):
+        if not (seated or parent):
+            project.user.add_seat(name=name, role="lead")
+        place = locate(str(cwd or project.root))
+        seat = {"parent": parent} if parent else {"seat": name, "leased": True}
+        session = Session(place, agent=f"claude:{name}", **seat)
+        project.stack.callback(session.close)
+        session.occupy()
+        return Agent(session)
+
+    return start
+
+
+@pytest.fixture
+def ann(agent):
+    return agent("ann")
+
+
+@pytest.fixture
+def bob(agent):
+    return agent("bob")

@@ -1,0 +1,135 @@
+"""Git commands in a checkout that live peers share."""
+
+import pytest
+
+SWEEPING = [
+    "git stash",
+    "git stash -u",
+    "git reset --hard",
+    "git checkout -- .",
+    "git restore lib",
+    "git restore '*.py'",
+    "git clean -fd",
+    "git add -A",
+    "git add .",
+    "git commit -am all",
+    "git checkout -b topic",
+    "git switch -c topic",
+    "git rebase --autostash main",
+    "git merge main",
+    "cd docs && git -C .. stash",
+    "git rm -rf lib",
+]
+
+
+@pytest.fixture
+def busy(ann, bob):
+    ann.does("echo ann >> lib/x.py", "echo ann > lib/new.py")
+    bob.does("echo bob >> app.py")
+
+
+def test_a_command_that_would_reach_a_peers_work_is_denied_with_a_safe_form(project, bob, busy):
+    before = project.git("status", "--porcelain")
+    for command in [*SWEEPING, "git pull", "git push --force", "git restore lib/x.py", "git add lib/x.py"]:
+        verdict = bob.run(command)
+        assert verdict.code == "peer_work_at_risk", command
+        assert "ann's uncommitted work (lib/" in verdict.text
+        assert verdict.text.count("`git ") >= 2
+    assert project.git("status", "--porcelain") == before
+
+
+def test_the_safe_forms_work_and_leave_the_peers_work_alone(project, bob, busy):
+    bob.does(
+        "git stash push -- app.py",
+        "git stash pop",
+        "git add -- app.py",
+        "git restore --staged -- app.py",
+        "git add app.py && git commit -m mine",
+        "echo again >> app.py; echo junk > junk",
+        "git restore -- app.py && git clean -f -- junk",
+        "cd docs && echo more >> guide.md && git add . && git commit -m docs -- guide.md",
+        "git worktree add ../elsewhere",
+    )
+    assert project.git("status", "--porcelain").split() == ["M", "lib/x.py", "??", "lib/new.py"]
+
+
+def test_a_lone_agent_and_its_subagents_may_do_all_of_it(ann, agent):
+    helper = agent("helper", parent="ann")
+    ann.does("echo ann >> lib/x.py")
+    assert helper.run("echo helper >> lib/x.py; echo helper > lib/new.py").decision == "allow"
+    assert {who.ask(command).decision for command in SWEEPING for who in (ann, helper)} == {"allow"}
+
+
+def test_a_peers_subagent_is_as_live_as_the_peer(ann, bob, agent):
+    agent("helper", parent="ann").does("echo helper >> lib/x.py")
+    assert bob.ask("git stash").decision == "deny"
+    ann.session.close()
+    assert bob.ask("git stash").decision == "allow"
+
+
+def test_a_peer_with_nothing_uncommitted_is_not_in_the_way(ann, bob):
+    ann.does("echo ann >> lib/x.py", "git commit -am ann")
+    bob.does("echo bob >> lib/x.py", "git stash", "git stash pop", "git add -A", "git reset --hard")
+
+
+def test_a_plain_commit_may_not_take_what_a_peer_staged(project, ann, bob, busy):
+    ann.does("git add lib/x.py")
+    assert bob.run("git add app.py && git commit -m mine").decision == "deny"
+    assert bob.run("git reset").decision == "deny"
+    bob.does("git commit -m mine -- app.py")
+    assert project.git("diff", "--cached", "--name-only") == "lib/x.py"
+
+
+def test_a_file_that_both_edited_can_be_committed_by_name_but_not_discarded(bob, busy):
+    bob.does("echo bob >> lib/x.py")
+    assert bob.run("git restore lib/x.py").decision == "deny"
+    bob.does("git add lib/x.py", "git commit -m both")
+
+
+def test_a_parent_may_commit_its_workers_files_by_name(project, ann, agent):
+    project.user.add_seat(name="kid", role="worker", parent="ann")
+    agent("kid", seated=True).does("echo kid >> lib/x.py")
+    assert ann.run("git add -A").decision == "deny"
+    ann.does("git add lib/x.py", "git commit -m kid")
+
+
+def test_a_boundary_speaks_for_writes_that_no_hook_saw(project, ann, bob):
+    project.write("lib/x.py", "written by a script\n")
+    assert bob.ask("git stash").decision == "allow"
+    ann.call("claim_boundary", title="Lib", goal="Tidy", paths=["lib/**"], expected_revision=0)
+    assert bob.ask("git stash").decision == "deny"
+
+
+@pytest.mark.parametrize("checkout", [("-b", "topic"), ("--detach",)])
+def test_a_stash_from_a_peers_worktree_cannot_be_taken(project, bob, agent, checkout):
+    other = project.root.parent / "other"
+    project.git("worktree", "add", *checkout, str(other))
+    ann = agent("ann", cwd=other)
+    (other / "lib/x.py").write_text("unseen\n")
+    for command in (f"git -C {other} reset --hard", f"git worktree remove --force {other}"):
+        assert bob.run(command).decision == "deny"
+    ann.does("git stash")
+
+    for command in (
+        "git stash pop",
+        "git stash drop stash@{0}",
+        "git stash clear",
+        "git stash; git stash pop",
+    ):
+        assert "ann's uncommitted work (lib/x.py)" in bob.run(command).text
+    bob.does("echo bob >> app.py", "git stash && git stash pop", "git stash")
+    assert ann.run("git stash pop").decision == "deny"
+    ann.does("git stash pop 1")
+    assert (other / "lib/x.py").read_text() == "unseen\n"
+
+
+def test_a_peers_stash_in_the_same_checkout_cannot_be_taken(ann, bob):
+    ann.does("echo ann >> lib/x.py", "git stash")
+    assert bob.run("git stash drop").decision == "deny"
+    ann.does("git stash pop")
+
+
+def test_another_repository_is_none_of_the_guards_business(bob, busy):
+    bob.does(
+        "git init -q nested", "cd nested && touch f && git add -A && git commit -m f && git reset --hard"
+    )
