@@ -74,7 +74,8 @@ def command(
 
 def _offer(root: str) -> tuple[str, ...]:
     found = suggested_check(root)
-    if not (found and sys.stdin.isatty() and sys.stdout.isatty() and session().caller().is_user):
+    has_terminal = all(stream.isatty() for stream in (sys.stdin, sys.stdout, sys.stderr))
+    if not (found and has_terminal and session().caller().is_user):
         return ()
     click.echo(f"\nGoalroom can run `{found}` itself before it calls any goal done. {_RISK}")
     return (found,) if click.confirm(f"Approve and require `{found}`?") else ()

@@ -12,7 +12,7 @@ from goalroom.core.settings import Settings as Policy
 from goalroom.hosts.wiring import services
 from goalroom.hosts.wiring.files import Plan, read_text
 from goalroom.hosts.wiring.layout import HOSTS, installed
-from goalroom.hosts.wiring.pieces import Settings
+from goalroom.hosts.wiring.pieces import MARK, OwnFile, Settings
 from goalroom.hosts.wiring.plans import pieces_of, wired_hosts
 from goalroom.hosts.wiring.trust import OBSTACLES, Problem
 from goalroom.ops.base.session import Session
@@ -45,7 +45,12 @@ def _state(session: Session) -> Iterator[Problem]:
 
 def _wiring(session: Session, host: str) -> Iterator[Problem]:
     plan = Plan(session.place)
-    plan.wire(pieces_of(session.place, [host], settings_of(session).activation))
+    plan.wire(pieces := pieces_of(session.place, [host], settings_of(session).activation))
+    first = pieces[0]
+    if isinstance(first, OwnFile) and MARK not in (read_text(Path(session.place.root, first.path)) or MARK):
+        yield Problem(
+            f"{first.path} is not Goalroom's.", f"Move it away and run `goalroom init --host {host}`."
+        )
     step = f"Run `goalroom init --host {host}`."
     if missing := [change.path for change in plan.changes if change.before is None]:
         yield Problem(f"Missing: {listed(missing)}.", step)

@@ -12,7 +12,7 @@ import msgspec
 
 from goalroom.core.hashing import text_hash
 from goalroom.core.refusal import Refusal
-from goalroom.hosts.wiring.pieces import Piece
+from goalroom.hosts.wiring.pieces import Lines, Piece
 from goalroom.store.locks import make_private_folder
 from goalroom.workspace.place import Place
 
@@ -117,7 +117,8 @@ class Plan:
         original = self._memory.originals.get(piece.path)
         if text is None:
             return None
-        if original and original.wired_hash == text_hash(text):
+        # Lines are shared between the hosts, so some of them may have to stay.
+        if original and original.wired_hash == text_hash(text) and not isinstance(piece, Lines):
             return original.text
         return piece.unwired(text, original.text if original else None)
 

@@ -110,6 +110,7 @@ def _commands(setup: Setup, pattern: str, text: Callable[[str, str], str]) -> li
 class Host(NamedTuple):
     title: str
     pieces: Callable[[Setup], list[Piece]]
+    """The first one starts the server."""
     prompts: str
     """What the host will ask the user. Goalroom never answers for them."""
     reads_bom: bool = True

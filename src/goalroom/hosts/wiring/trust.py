@@ -4,7 +4,7 @@ import json
 import os
 import subprocess
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -28,13 +28,20 @@ def _folders(place: Place) -> list[str]:
     return [place.root, str(main), *map(str, Path(place.root).parents)]
 
 
-def claude_obstacles(place: Place) -> Iterator[Problem]:
+def _claude_projects(place: Place) -> list[Any]:
     state = peek(Path(os.environ.get("CLAUDE_CONFIG_DIR") or claude_home().parent, ".claude.json"))
-    projects = [lookup(state, ["projects", folder]) for folder in _folders(place)]
-    if not any(lookup(project, ["hasTrustDialogAccepted"]) for project in projects):
+    return [lookup(state, ["projects", folder]) for folder in _folders(place)]
+
+
+def claude_trusts(place: Place) -> bool:
+    return any(lookup(project, ["hasTrustDialogAccepted"]) for project in _claude_projects(place))
+
+
+def claude_obstacles(place: Place) -> Iterator[Problem]:
+    if not claude_trusts(place):
         yield Problem("This folder is not trusted.", "Start `claude` here and accept the folder dialog.")
 
-    layers = [*projects[:2], *map(peek, claude_settings(place.root))]
+    layers = [*_claude_projects(place)[:2], *map(peek, claude_settings(place.root))]
 
     def names_us(key: str) -> bool:
         return any(isinstance(names := lookup(layer, [key]), list) and SERVER in names for layer in layers)
@@ -64,7 +71,7 @@ def codex_obstacles(place: Place) -> Iterator[Problem]:
         yield Problem(
             "The goalroom server is switched off.", "Remove `enabled = false` in .codex/config.toml."
         )
-    if (listing := _codex_hooks(place.root)) is None:
+    if (listing := codex_hooks(place.root)) is None:
         yield Problem("Codex did not list its hooks.", "Check that `codex` starts here, and upgrade it.")
         return
     for complaint in [*listing["errors"], *listing["warnings"]]:
@@ -84,7 +91,7 @@ def codex_obstacles(place: Place) -> Iterator[Problem]:
         yield Problem(message, "Start `codex` here and trust them in /hooks.")
 
 
-def _codex_hooks(root: str) -> Any:
+def codex_hooks(root: str, flags: Sequence[str] = ()) -> Any:
     """Only Codex can say whether the hash that the user trusted is still that of the hook."""
     calls = [
         {"id": 1, "method": "initialize", "params": {"clientInfo": {"name": "goalroom", "version": "1"}}},
@@ -95,7 +102,7 @@ def _codex_hooks(root: str) -> Any:
     with (
         suppress(OSError, ValueError, LookupError, StopIteration),
         subprocess.Popen(
-            ["codex", "app-server"], cwd=root, stdin=pipe, stdout=pipe, stderr=quiet, text=True
+            ["codex", *flags, "app-server"], cwd=root, stdin=pipe, stdout=pipe, stderr=quiet, text=True
         ) as server,
     ):
         assert server.stdout
