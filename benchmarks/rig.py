@@ -1,0 +1,92 @@
+"""Scratch repositories, timing and tables, for every benchmark."""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from goalroom.mcp.client import Client
+
+CACHE = Path(__file__).parent.parent / ".cache" / "benchmarks"
+GOALROOM = str(Path(sys.executable).with_name("goalroom"))
+OUTER_ENV = dict(os.environ)
+
+
+@contextmanager
+def isolated() -> Iterator[Path]:
+    """A scratch folder. While it lasts, this process and its children have a fresh HOME and little else."""
+    with tempfile.TemporaryDirectory(prefix="bench") as name:
+        folder = Path(name)
+        (folder / "home").mkdir()
+        (folder / "home/.gitconfig").write_text("[user]\nname = Bench\nemail = bench@example.invalid\n")
+        os.environ.clear()
+        os.environ.update(PATH=OUTER_ENV["PATH"], HOME=str(folder / "home"), LANG="C.UTF-8")
+        try:
+            yield folder
+        finally:
+            os.environ.clear()
+            os.environ.update(OUTER_ENV)
+
+
+def run(
+    *argv: object, cwd: Path | None = None, input: bytes = b"", env: Mapping[str, str] | None = None
+) -> bytes:
+    done = subprocess.run(list(map(str, argv)), cwd=cwd, input=input, env=env, capture_output=True)
+    if done.returncode:
+        raise RuntimeError(f"{argv} failed: {done.stdout[-500:]!r} {done.stderr[-500:]!r}")
+    return done.stdout
+
+
+def repository(folder: Path) -> Path:
+    root = Path(tempfile.mkdtemp(dir=folder))
+    (root / "README.md").write_text("Scratch\n")
+    for step in ("init", "-q"), ("add", "-A"), ("commit", "-qm", "Start"):
+        run("git", *step, cwd=root)
+    return root
+
+
+def server(root: Path, seat: str | None = None, name: str = "scripted") -> Client:
+    return Client([GOALROOM, "mcp", *(["--as", seat] if seat else [])], cwd=str(root), name=name)
+
+
+def call(client: Client, tool: str, /, **arguments: object) -> dict:
+    """A refusal is quick, so one that went unnoticed would flatter the figures."""
+    reply = client.request("tools/call", {"name": tool, "arguments": arguments})
+    if reply.get("isError"):
+        raise RuntimeError(f"{tool} failed: {reply['content']}")
+    return reply
+
+
+def elapsed_ms(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return (time.perf_counter() - start) * 1000
+
+
+def race(contenders: Mapping[str, Callable[[], float]], rounds: int = 5, calls: int = 10) -> dict[str, float]:
+    """Each contender's median. They take turns, so that drift in the machine falls on all alike."""
+    samples: dict[str, list[float]] = {name: [] for name in contenders}
+    for _ in range(rounds):
+        for name, measure in contenders.items():
+            measure()  # Unmeasured: the first call after another's turn finds cold caches.
+            samples[name] += [measure() for _ in range(calls)]
+    return {name: statistics.median(values) for name, values in samples.items()}
+
+
+def timed(work: Callable[[], object]) -> Callable[[], float]:
+    return lambda: elapsed_ms(work)
+
+
+def figure(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.1f}" if value >= 10 else f"{value:.2f}"
+
+
+def print_table(heading: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    print(f"| {' | '.join(heading)} |\n|{'---|' * len(heading)}")
+    for row in rows:
+        print(f"| {' | '.join(map(str, row))} |", flush=True)

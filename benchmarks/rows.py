@@ -1,0 +1,293 @@
+"""One function for each kind of work. A target is a ratio within one run, since absolute times drift."""
+
+import itertools
+import json
+import sys
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+from benchmarks import stores
+from benchmarks.peers import Backlog, Hcom, TaskMaster
+from benchmarks.rig import GOALROOM, call, elapsed_ms, figure, race, run, server, timed
+from goalroom import Goalroom
+from goalroom.mcp.client import Client
+
+SETTLE_S = 0.03
+"""Time for a receiver to start waiting. It is not measured."""
+
+
+class Row(NamedTuple):
+    work: str
+    ours: str
+    against: str = ""
+    ratio: str = ""
+    target: str = ""
+    is_met: bool | None = None
+
+
+def faster(work: str, ours_ms: float, peer: str, theirs_ms: float, target: float | None) -> Row:
+    ratio = theirs_ms / ours_ms
+    verdict = (f"{target}x", ratio >= target) if target else ("", None)
+    words = f"{ratio:.1f}x faster" if ratio >= 1 else f"{1 / ratio:.1f}x slower"
+    return Row(work, f"{figure(ours_ms)} ms", f"{peer} {figure(theirs_ms)} ms", words, *verdict)
+
+
+def within(work: str, ours_ms: float, floor: str, floor_ms: float, target: float) -> Row:
+    ratio = ours_ms / floor_ms
+    against = f"{floor} {figure(floor_ms)} ms"
+    return Row(work, f"{figure(ours_ms)} ms", against, f"{ratio:.2f} of it", f"≤ {target}", ratio <= target)
+
+
+def at_most(work: str, size: float, unit: str, limit: int) -> Row:
+    return Row(work, f"{size:,.0f} {unit}", target=f"≤ {limit:,} {unit}", is_met=size <= limit)
+
+
+def writes(folder: Path) -> Iterator[Row]:
+    for tasks, target in (100, 2), (2000, 10):
+        peer = TaskMaster(folder, tasks)
+        with peer.client, server(stores.project(folder, tasks), "lead") as lead:
+            contenders = {"ours": lambda: call(lead, "add_goal_todo", title="New task"), "theirs": peer.write}
+            ms = race({name: timed(work) for name, work in contenders.items()})
+        yield faster(f"MCP write, {tasks:,} tasks", ms["ours"], "task-master", ms["theirs"], target)
+
+
+def next_task(folder: Path) -> Iterator[Row]:
+    peer = TaskMaster(folder, 2000)
+    with peer.client, server(stores.project(folder, 2000), "lead") as lead:
+        read, take = timed(lambda: call(lead, "get_goal")), timed(lambda: call(lead, "start_goal_todo"))
+        ms = race({"read": read, "take": take, "theirs": timed(peer.next)}, calls=20)
+    yield faster("MCP next task, 2,000 tasks", ms["read"], "task-master", ms["theirs"], 10)
+    yield faster(
+        "The same, also taking it in a synced write", ms["take"], "task-master's read", ms["theirs"], None
+    )
+
+
+def _per_call_work(lead: Client, worker: Client) -> dict[str, Callable[[], float]]:
+    titles = itertools.count()
+
+    def fresh() -> str:
+        return call(lead, "add_goal_todo", title="New task")["structuredContent"]["created"][0]["todo_id"]
+
+    def on_fresh(tool: str, **arguments: object) -> Callable[[], float]:
+        def measure() -> float:
+            todo_id = fresh()
+            return elapsed_ms(lambda: call(lead, tool, todo_id=todo_id, **arguments))
+
+        return measure
+
+    def claim_and_accept() -> float:
+        todo_id = fresh()
+        attempt = call(lead, "link_goal_todo_delegation", todo_id=todo_id, agent="w0")["structuredContent"][
+            "attemptId"
+        ]
+
+        def settle() -> None:
+            claim = call(worker, "return_goal_todo_claim", expected_attempt_id=attempt, claim_text="Done")
+            echo = {"expected_attempt_id": attempt, "expected_validation_policy": "parent_review"}
+            call(
+                lead,
+                "accept_goal_todo_claim",
+                todo_id=todo_id,
+                expected_claim_hash=claim["structuredContent"]["claimHash"],
+                **echo,
+            )
+
+        return elapsed_ms(settle)
+
+    return {
+        "get_goal": timed(lambda: call(lead, "get_goal")),
+        "get_goal_todos": timed(lambda: call(lead, "get_goal_todos", cursor="50")),
+        "add_goal_todo": timed(fresh),
+        "update_goal_todo": timed(
+            lambda: call(lead, "update_goal_todo", todo_path="77", title=f"T{next(titles)}")
+        ),
+        "start_goal_todo": timed(lambda: call(lead, "start_goal_todo")),
+        "complete_goal_todo": on_fresh("complete_goal_todo"),
+        "link_goal_todo_delegation": on_fresh("link_goal_todo_delegation", agent="w0"),
+        "return and accept a claim": claim_and_accept,
+    }
+
+
+def flat(folder: Path) -> Iterator[Row]:
+    with ExitStack() as stack:
+        small, large = (
+            _per_call_work(*(stack.enter_context(server(root, seat)) for seat in ("lead", "w0")))
+            for root in (stores.project(folder, 100), stores.project(folder, 100_000, 1_000_000))
+        )
+        for name in small:
+            ms = race({"small": small[name], "large": large[name]})
+            yield within(
+                f"100,000 TODOs, 1,000,000 events: {name}", ms["large"], "at 100 TODOs", ms["small"], 1.5
+            )
+
+
+def _write_rate(clients: list[Client], write: Callable[[Client], object], each: int) -> tuple[float, int]:
+    """Acknowledged writes a second, and how many there were."""
+
+    def writer(client: Client) -> int:
+        acknowledged = 0
+        for _ in range(each):
+            try:
+                write(client)
+                acknowledged += 1
+            except RuntimeError:
+                continue
+        return acknowledged
+
+    with ExitStack() as stack, ThreadPoolExecutor(len(clients)) as threads:
+        for client in clients:
+            stack.enter_context(client).request("tools/list", {})
+        start = time.perf_counter()
+        acknowledged = sum(threads.map(writer, clients))
+        return acknowledged / (time.perf_counter() - start), acknowledged
+
+
+def writers(folder: Path) -> Iterator[Row]:
+    peer = Backlog(folder, 100)
+    theirs, _ = _write_rate([peer.server() for _ in range(8)], peer.write, 10)
+    root = stores.project(folder, 100)
+    with Goalroom(root) as user:
+        user.set_seat(name="lead", role="orchestrator")
+        seats = [user.add_seat(name=f"lead{n}", role="lead", parent="lead").seat for n in range(8)]
+        servers = [server(root, seat) for seat in seats]
+        ours, acknowledged = _write_rate(
+            servers, lambda client: call(client, "add_goal_todo", title="New task"), 250
+        )
+        is_whole = acknowledged == user.get_stats().todos_total - 100 == 2000
+    ratio = ours / theirs
+    result = f"{figure(ours)}/s, {'none' if is_whole else 'some'} refused or lost"
+    yield Row(
+        "8 concurrent writers",
+        result,
+        f"Backlog.md {figure(theirs)}/s",
+        f"{ratio:.0f}x faster",
+        "30x",
+        ratio >= 30 and is_whole,
+    )
+
+
+def send(folder: Path) -> Iterator[Row]:
+    peer, root, bodies = (
+        Hcom(folder),
+        stores.project(folder, 100),
+        (f"Message {n}" for n in itertools.count()),
+    )
+
+    def theirs() -> float:
+        with peer.listen() as listener:
+            time.sleep(5 * SETTLE_S)
+            start = time.perf_counter()
+            with peer.send(body := next(bodies)):
+                line = listener.stdout.readline()
+                taken_ms = (time.perf_counter() - start) * 1000
+        assert body.encode() in line
+        return taken_ms
+
+    def ours() -> float:
+        waiting = worker.send("tools/call", {"name": "await_messages", "arguments": {}})
+        time.sleep(SETTLE_S)
+        start, ask = time.perf_counter(), {"targetAlias": "w0", "message": next(bodies)}
+        sending = lead.send("tools/call", {"name": "zpeer_ask", "arguments": ask})
+        mail = worker.receive(waiting)["result"]["structuredContent"]["messages"]
+        taken_ms = (time.perf_counter() - start) * 1000
+        lead.receive(sending)
+        assert mail[0]["message"] == ask["message"]
+        return taken_ms
+
+    with server(root, "lead") as lead, server(root, "w0") as worker:
+        lead.connect()
+        ms = race({"ours": ours, "theirs": theirs})
+    yield faster("Send until a waiting receiver has it", ms["ours"], "hcom", ms["theirs"], 2)
+
+
+def board(folder: Path) -> Iterator[Row]:
+    for seats, each in (2, 5), (12, 32):
+        root = stores.project(folder, 100, workers=seats)
+        paths = [[f"area{seat}/file{n}.py" for n in range(each)] for seat in range(seats)]
+        for seat in range(1, seats):
+            with Goalroom(root, seat=f"w{seat}") as worker:
+                worker.claim_boundary(title="Work", paths=paths[seat])
+        titles = (f"Work {n}" for n in itertools.count())
+        with server(root, "w0") as client:
+            claim = timed(lambda: call(client, "claim_boundary", title=next(titles), paths=paths[0]))  # noqa: B023
+            ms = race({"claim_boundary": claim, "get_board": timed(lambda: call(client, "get_board"))})
+        yield from (Row(f"Board of {seats * each} paths: {tool}", f"{figure(ms[tool])} ms") for tool in ms)
+
+
+def cli(folder: Path) -> Iterator[Row]:
+    peer, root, hcom = Backlog(folder, 100), stores.project(folder, 100), Hcom(folder)
+    contenders = {
+        "write": lambda: run(GOALROOM, "todo", "add", "New task", cwd=root),
+        "call": lambda: run(GOALROOM, "call", "add_goal_todo", '{"title": "New task"}', cwd=root),
+        "backlog": peer.write_by_cli,
+        "hcom": lambda: hcom.run("list"),
+    }
+    ms = race({name: timed(work) for name, work in contenders.items()}, calls=4)
+    yield faster("CLI write, whole process: `goalroom call`", ms["call"], "Backlog.md", ms["backlog"], 4)
+    yield faster("CLI write, whole process: `goalroom todo add`", ms["write"], "Backlog.md", ms["backlog"], 4)
+    yield faster("The same, against a Rust program's read", ms["call"], "hcom", ms["hcom"], None)
+
+
+def start(folder: Path) -> Iterator[Row]:
+    peer, root = Backlog(folder, 100), stores.project(folder, 100)
+
+    def until_listed(launch: Callable[[], Client]) -> Callable[[], float]:
+        def measure() -> float:
+            began = time.perf_counter()
+            with launch() as client:
+                client.request("tools/list", {})
+                return (time.perf_counter() - began) * 1000
+
+        return measure
+
+    importing = timed(lambda: run(sys.executable, "-c", "import mcp.server.lowlevel, os; os._exit(0)"))
+    ours, theirs = until_listed(lambda: server(root, "lead")), until_listed(peer.server)
+    ms = race({"ours": ours, "import": importing, "backlog": theirs}, calls=2)
+    yield within("MCP start, to the tool list", ms["ours"], "importing the SDK", ms["import"], 1.15)
+    yield faster("The same", ms["ours"], "Backlog.md", ms["backlog"], None)
+    with server(root, "lead") as lead:
+        for _ in range(1000):
+            call(lead, "add_goal_todo", title="New task")
+        yield at_most(
+            "Server memory after 1,000 writes",
+            psutil.Process(lead.process.pid).memory_info().rss / 1e6,
+            "MB",
+            90,
+        )
+
+
+def sizes(folder: Path) -> Iterator[Row]:
+    def text_bytes(reply: dict) -> int:
+        return len(reply["content"][0]["text"].encode())
+
+    root = stores.project(folder, 2000)
+    with server(root, "lead", "claude-code") as lead, server(root, "w0", "claude-code") as worker:
+        for role, client, limit in ("worker", worker, 4700), ("lead", lead, 16_000):
+            listed = json.dumps(
+                client.request("tools/list", {})["tools"], separators=(",", ":"), ensure_ascii=False
+            )
+            yield at_most(f"Tool list, {role}", len(listed.encode()), "B", limit)
+        replies = [
+            call(lead, "add_goal_todo", title="New task"),
+            call(lead, "add_goal_todos", todos=[{"title": "New task"}] * 80),
+            call(lead, "update_goal_todo", todo_path="1", priority="high"),
+            call(lead, "complete_goal_todo", todo_path="1"),
+            call(lead, "start_goal_todo"),
+            link := call(lead, "link_goal_todo_delegation", todo_path="3", agent="w0"),
+        ]
+        call(worker, "await_messages", timeoutMs=0)
+        attempt = link["structuredContent"]["attemptId"]
+        replies.append(call(worker, "return_goal_todo_claim", expected_attempt_id=attempt, claim_text="Done"))
+        yield at_most("Write reply, longest text of seven kinds", max(map(text_bytes, replies)), "B", 300)
+        page = call(worker, "get_goal_todos")
+        size = max(text_bytes(page), len(json.dumps(page["structuredContent"], separators=(",", ":"))))
+        yield at_most("List reply, a page", size, "B", 4096)
+
+
+ROWS = {row.__name__: row for row in (writes, next_task, flat, writers, send, board, cli, start, sizes)}
