@@ -49,8 +49,10 @@ COMMANDS = {
 
 
 def skill(activation: Activation) -> str:
-    description = f"Carry a long goal to verified completion. Mode {ACTIVATION_TEXT[activation]}."
-    return _document({"name": "goalroom", "description": description}, _SKILL)
+    # The mode is in the body too, because Codex lists a skill by its name alone.
+    mode = f"Mode {ACTIVATION_TEXT[activation]}."
+    description = f"Carry a long goal to verified completion. {mode}"
+    return _document({"name": "goalroom", "description": description}, f"{_SKILL}\n{mode}\n")
 
 
 def command(kind: str, request: str, fields: dict[str, str | bool]) -> str:
