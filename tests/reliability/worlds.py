@@ -1,0 +1,64 @@
+"""The working tree of a simulation: real git and a real check, or a stand-in for long runs."""
+
+from hashlib import sha1
+
+from goalroom import workspace
+from goalroom.workspace.checks import Outcome, Run
+
+CHECK = "sh check.sh"
+
+
+class World:
+    version = 0
+    broken = False
+
+    @property
+    def content(self):
+        return f"{self.version}{'-broken' * self.broken}"
+
+
+class Git(World):
+    """The check itself writes down the content that it passed on."""
+
+    def __init__(self, project, patch):
+        self.project = project
+        project.write("check.sh", "grep -qv broken app.txt && cat app.txt >> .git/passed\n")
+        self.passed = project.write(".git/passed", "")
+        self.edit(0, False)
+
+    def edit(self, version, broken):
+        self.version, self.broken = version, broken
+        self.project.write("app.txt", f"{self.content}\n")
+
+    def has_passed(self):
+        return self.content in self.passed.read_text().split()
+
+
+class Memory(World):
+    def __init__(self, project, patch):
+        self.passed = set()
+        patch.setattr(workspace.git, "head", lambda place: None)
+        patch.setattr(workspace.content, "snapshot", lambda place, leftovers=(): self._digest())
+        patch.setattr(workspace.content, "changes", lambda place, old, new: [("M", "app.txt")] * (old != new))
+        patch.setattr(workspace.checks, "run_checks", self._run_checks)
+
+    def edit(self, version, broken):
+        self.version, self.broken = version, broken
+
+    def has_passed(self):
+        return self.content in self.passed
+
+    def _digest(self):
+        return sha1(self.content.encode()).hexdigest()
+
+    def _run_checks(self, place, commands, **terms):
+        if not self.broken:
+            self.passed.add(self.content)
+        ran = {
+            "exit_code": int(self.broken),
+            "duration_ms": 1,
+            "output_hash": "0" * 64,
+            "tail": "",
+            "timed_out": False,
+        }
+        return Outcome(self._digest(), [Run(command=command, **ran) for command in commands], {})
