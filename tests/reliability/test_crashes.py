@@ -10,6 +10,8 @@ from tests.reliability.crashes import POINTS
 from tests.reliability.sizes import size
 from tests.support import REPOSITORY
 
+pytestmark = pytest.mark.timeout(size(300, 0))
+
 
 def scenario(name, project, *arguments):
     argv = [sys.executable, "-m", "tests.reliability.crashes", name, project.root, *map(str, arguments)]

@@ -5,10 +5,21 @@ import time
 import pytest
 
 from goalroom.core import boundaries, messages
+from goalroom.live import unix
 from goalroom.ops import completion
+from goalroom.ops.post import links
 from tests.reliability.simulation import Simulation
 from tests.reliability.sizes import size
 from tests.reliability.worlds import Git, Memory
+
+pytestmark = pytest.mark.timeout(size(300, 0))
+
+
+@pytest.fixture(autouse=True)
+def patience(monkeypatch):
+    """The model has no timeouts, so a busy machine must not cause one."""
+    monkeypatch.setattr(links, "ACK_TIMEOUT_S", 600.0)
+    monkeypatch.setattr(unix, "READ_TIMEOUT_S", 600.0)
 
 
 @pytest.mark.parametrize("seed", range(size(2, 100)))
