@@ -82,7 +82,7 @@ def _nodes(lines: Iterable[Line]) -> Iterator[_Node]:
     last: _Node | None = None
     previous, count = Line("", -1), 0
     for line in lines:
-        spaced = re.sub(r"^(?: {0,3}> ?)+", "", line.text).expandtabs(4)
+        spaced = re.sub(r"^(?: {0,3}> ?)+", "", normalize("NFC", line.text)).expandtabs(4)
         text, indent = spaced.strip(), len(spaced) - len(spaced.lstrip())
         follows = line.number == previous.number + 1
         if node := _node(line, text, indent):
@@ -96,7 +96,9 @@ def _nodes(lines: Iterable[Line]) -> Iterator[_Node]:
                 else f"{node.text} {text}"[:_LONGEST_LINE]
             )
         elif follows and not last and _UNDERLINE.fullmatch(text):
-            yield (node := _Node(previous, 1 if text[0] == "=" else 2, previous.text.strip()))
+            yield (
+                node := _Node(previous, 1 if text[0] == "=" else 2, normalize("NFC", previous.text.strip()))
+            )
         last, previous = node, line
 
 
@@ -128,7 +130,7 @@ def _tree(nodes: Iterable[_Node]) -> _Node:
 def _items(parent: _Node, parent_key: str, passed_over: list[int]) -> list[Item]:
     found, seen = [], Counter[str]()
     for node in parent.children:
-        title = normalize("NFC", " ".join(node.text.split()))
+        title = " ".join(node.text.split())
         seen[title.casefold()] += 1
         key = sha256(f"{parent_key} {seen[title.casefold()]} {title.casefold()}".encode()).hexdigest()
         if node.status and (title or node.children):
