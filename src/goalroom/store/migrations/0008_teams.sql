@@ -1,0 +1,2 @@
+CREATE TABLE teams (name TEXT PRIMARY KEY, data TEXT NOT NULL);
+CREATE TABLE interventions (seat TEXT PRIMARY KEY, data TEXT NOT NULL);
