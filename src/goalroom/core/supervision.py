@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from goalroom.core.records import Record, replace
+from goalroom.core.waits import ANSWERABLE, Wait
 
 State = Literal["starting", "working", "idle", "stuck", "left", "dead", "mute"]
 Move = Literal["none", "wait", "nudge", "recall", "restart", "ask"]
@@ -43,13 +44,24 @@ class Tally(Struct, frozen=True):
     """When they were first seen, or last nudged about."""
 
 
-class Intervention(Record, frozen=True):
-    """The last thing that a supervisor did to a seat."""
+class Stint(Record, frozen=True):
+    """A launched agent's time in its seat, and all that is kept of what a supervisor did to it."""
 
     seat: str
-    move: Move
-    count: int
-    at: int
+    started_at: int
+    restarts: int = 0
+    nudges: int = 0
+
+
+def debts_of(seat: str, waits: Sequence[Wait], deadlocks: Sequence[Sequence[Wait]]) -> list[Wait]:
+    """What others wait on this seat for, and it can do now. Waiting on someone is no fault."""
+    is_waiting = any(wait.waiter == seat for wait in waits)
+    gives_way = [cycle[0] for cycle in deadlocks]
+    return [
+        wait
+        for wait in waits
+        if wait.on == seat and (not is_waiting or wait.kind in ANSWERABLE or wait in gives_way)
+    ]
 
 
 def state_of(sight: Sight, limits: Limits) -> State:

@@ -7,6 +7,7 @@ from itertools import combinations, product
 from typing import Literal
 
 from goalroom.core import seats
+from goalroom.core.checks import check_runnable
 from goalroom.core.paths import overlap
 from goalroom.core.records import Record
 from goalroom.core.refusal import Refusal
@@ -54,9 +55,6 @@ class Team(Record, frozen=True):
     """Commands that the agents may run besides the checks, where their host asks first."""
     limits: Limits = Limits()
     headless: bool = False
-    root: str = ""
-    goal_id: str | None = None
-    is_up: bool = False
 
     @property
     def head(self) -> Member:
@@ -67,6 +65,9 @@ class Team(Record, frozen=True):
 
     def with_role(self, role: TeamRole) -> list[Member]:
         return [member for member in self.members if member.role == role]
+
+    def has(self, seat: str | None) -> bool:
+        return any(member.name == seat for member in self.members)
 
 
 def bad_team(place: str, message: str, step: str) -> Refusal:
@@ -82,9 +83,16 @@ def at(place: str) -> Iterator[None]:
         raise bad_team(place, refusal.message, refusal.next) from None
 
 
-def check_team(team: Team) -> None:
-    if not re.fullmatch(r"[A-Za-z][\w-]{0,31}", team.name, re.ASCII):
+def check_team_name(name: str) -> None:
+    if not re.fullmatch(r"[A-Za-z][\w-]{0,31}", name, re.ASCII):
         raise bad_team("name", "A team's name is a letter and up to 31 more letters, digits, - or _.", _FIX)
+
+
+def check_team(team: Team) -> None:
+    check_team_name(team.name)
+    for command in team.allow:
+        with at("allow"):
+            check_runnable(command)
     if len(team.members) > MAX_MEMBERS or len(team.with_role("worker")) > MAX_WORKERS:
         message = f"A team has at most {MAX_WORKERS} workers, and {MAX_MEMBERS} seats in all."
         raise bad_team("seats", message, "Take some out.")

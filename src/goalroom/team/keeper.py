@@ -50,26 +50,26 @@ def main(orders_path: str, lock_path: str) -> int:
     dismissed = threading.Event()
     for number in signal.SIGTERM, signal.SIGHUP:
         signal.signal(number, lambda *_: dismissed.set())
-    _write(lock, Trace(os.getpid()))
+    write_trace(lock, Trace(os.getpid()))
     with open(orders_path, "rb") as file:
         orders = msgspec.json.decode(file.read(), type=Orders)
     os.unlink(orders_path)
     anchor = lineage.Anchor(orders.state, lineage.Above(os.getpid(), seat=orders.seat))
-    marks = adopt_orphans()
-    exit_code = _keep(orders, marks, dismissed)
+    adopt_orphans()
+    exit_code = _keep(orders, dismissed)
     end_descendants()
     anchor.release()
-    _write(lock, Trace(os.getpid(), exit_code))
+    write_trace(lock, Trace(os.getpid(), exit_code))
     return exit_code
 
 
-def _keep(orders: Orders, marks: dict[str, str], dismissed: threading.Event) -> int:
+def _keep(orders: Orders, dismissed: threading.Event) -> int:
     env = {name: value for name, value in os.environ.items() if name not in _WITHHELD}
     try:
         agent = subprocess.Popen(
             orders.argv,
             cwd=orders.cwd,
-            env=env | orders.env | marks | {"PWD": orders.cwd},
+            env=env | orders.env | {"PWD": orders.cwd},
             stdin=subprocess.PIPE if orders.stdin else None,
         )
     except OSError as error:
@@ -103,7 +103,7 @@ def _watch_lifeline(path: str, dismissed: threading.Event) -> None:
     dismissed.set()
 
 
-def _write(lock: locks.FileLock, trace: Trace) -> None:
+def write_trace(lock: locks.FileLock, trace: Trace) -> None:
     os.pwrite(lock.descriptor, msgspec.json.encode(trace).ljust(64), 0)
 
 

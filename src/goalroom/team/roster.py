@@ -1,7 +1,6 @@
 """Make a team from flags or from a team file."""
 
 import os
-import shlex
 import tomllib
 from collections.abc import Sequence
 from typing import Any, NamedTuple, cast, get_args
@@ -9,7 +8,7 @@ from typing import Any, NamedTuple, cast, get_args
 from msgspec import Struct
 
 from goalroom.core import teams
-from goalroom.core.checks import check_runnable
+from goalroom.core.checks import check_runnable, words
 from goalroom.core.plan_text import tidy
 from goalroom.core.refusal import Refusal
 from goalroom.core.seats import PARENT_ROLES, TeamRole
@@ -94,9 +93,6 @@ def from_file(place: Place, path: str) -> Team:
         file = parse(_File, _as_meant(data))
         seats = {name: _read_seat(name, seat) for name, seat in file.seats.items()}
         members = [_member(place, os.path.dirname(path), file, seats, name) for name in seats]
-        with at("allow"):
-            for command in file.allow:
-                check_runnable(command)
         team = Team(file.name, tuple(members), tidy(file.allow), file.limits)
         teams.check_team(team)
     return team
@@ -134,7 +130,7 @@ def _read_seat(name: str, table: dict[str, Any]) -> _Seat:
         table = _as_meant(table)
         if isinstance(line := table.get("command"), str):
             check_runnable(line)
-            table["command"] = shlex.split(line)
+            table["command"] = words(line)
         seat = parse(_Seat, table)
     seat.role = seat.role or next((role for role in PARENT_ROLES if role == name.lower()), "worker")
     return seat

@@ -1,6 +1,13 @@
-from goalroom.core.supervision import Intervention
+from goalroom.core.supervision import Stint
 from goalroom.core.teams import Team
 from goalroom.store.table import Table
+from goalroom.store.transaction import Transaction
 
 TEAMS = Table("teams", Team, ("name",))
-INTERVENTIONS = Table("interventions", Intervention, ("seat",))
+STINTS = Table("stints", Stint, ("seat",))
+
+
+def size_of_team(tx: Transaction, seat: str) -> int:
+    """How many seats were launched together with this one, or 0 if it was not launched."""
+    teams = tx.find(TEAMS, "TRUE") if tx.get(STINTS, seat) else []
+    return max((len(team.members) for team in teams if team.has(seat)), default=0)

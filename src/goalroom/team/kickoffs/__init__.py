@@ -1,0 +1,67 @@
+"""The first prompt of each seat: its job, step by step, in the names of the tools."""
+
+from functools import cache
+
+import jinja2
+
+from goalroom.core.paths import listed
+from goalroom.core.seats import LEADERS
+from goalroom.core.teams import MAX_KICKOFF_BYTES, Member, Team, at, check_launchable
+from goalroom.core.refusal import Refusal
+from goalroom.team.recipes import RECIPES, Post
+from goalroom.team.roster import read_text
+from goalroom.workspace.evidence import is_secret
+
+MAX_BYTES = 96 * 1024
+
+
+def own_words(member: Member) -> str:
+    """The user's kickoff file for this seat."""
+    if member.kickoff is None:
+        return ""
+    with at(f"seats.{member.name}.kickoff ({member.kickoff})"):
+        if is_secret(member.kickoff):
+            raise Refusal("secret_in_kickoff", "Files with such names hold secrets.", "Name another file.")
+        text = read_text(member.kickoff, MAX_KICKOFF_BYTES)
+    check_launchable(text, member.kickoff)
+    return text.strip()
+
+
+def render(
+    team: Team, post: Post, *, objective: str | None, checks: tuple[str, ...], fanout: int, own: str, again: bool
+) -> str:
+    me = post.member
+    oracles = team.under(me.name, "oracle")
+    text = _templates().get_template(f"{'leader' if me.role in LEADERS else me.role}.md").render(
+        me=me,
+        cwd=post.cwd,
+        objective=objective,
+        checks=checks,
+        others=[command for command in post.commands if command not in checks],
+        leads=team.under(me.name, "lead"),
+        workers=team.under(me.name, "worker"),
+        oracle=oracles[0].name if oracles else None,
+        fanout=fanout,
+        can_sleep=RECIPES[me.host].can_sleep(post),
+        again=again,
+        own=own,
+    )
+    if len(text.encode()) > MAX_BYTES:
+        message = f"The kickoff of {me.name} would be over {MAX_BYTES // 1024} KiB."
+        raise Refusal("kickoff_too_large", message, "List fewer owned paths or commands.")
+    check_launchable(text, f"The kickoff of {me.name}")
+    return text
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__name__, "."),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    # Every line is marked, so that nothing in an objective can pass for a part of the kickoff.
+    environment.filters["quote"] = lambda text: "\n".join(f"> {line}" for line in text.splitlines())
+    environment.filters["code"] = lambda text: f"`{listed([text])}`"
+    return environment
