@@ -22,7 +22,9 @@ from goalroom.workspace import content, worktrees
 _HOST = "HOST[:MODEL]"
 _OPTIONS = (
     click.argument("objective", required=False),
-    click.option("--check", "checks", multiple=True, metavar="CMD", help="Approve this, and require it to pass."),
+    click.option(
+        "--check", "checks", multiple=True, metavar="CMD", help="Approve this, and require it to pass."
+    ),
     click.option("--team", "file", metavar="FILE", help="A team file, in place of the next four options."),
     click.option("--workers", type=click.IntRange(0, MAX_WORKERS), metavar="N", help="How many workers. [2]"),
     click.option("--host", metavar=_HOST, help="claude, codex or pi, for every seat. [those installed]"),
@@ -30,8 +32,12 @@ _OPTIONS = (
     click.option("--oracle", metavar=_HOST, help="Another host or model for the oracle."),
     click.option("--allow", multiple=True, metavar="CMD", help="A command that agents may run unasked."),
     click.option("--headless/--tmux", default=None, help="Run without tmux, as in CI. [--tmux]"),
-    click.option("--max-turns", type=click.IntRange(1, 10**6), metavar="N", help="The lead's automatic turns."),
-    click.option("--max-tokens", type=click.IntRange(1, 10**12), metavar="N", help="Tokens for the whole team."),
+    click.option(
+        "--max-turns", type=click.IntRange(1, 10**6), metavar="N", help="The lead's automatic turns."
+    ),
+    click.option(
+        "--max-tokens", type=click.IntRange(1, 10**12), metavar="N", help="Tokens for the whole team."
+    ),
     click.option("--yes", "-y", is_flag=True, help="Accept the terms without being asked."),
 )
 
@@ -48,7 +54,9 @@ def name_option(command: F) -> F:
             check_team_name(name)
         return name
 
-    return click.option("--name", metavar="TEAM", callback=check, help=f"The team's name. [{DEFAULT_NAME}]")(command)
+    return click.option("--name", metavar="TEAM", callback=check, help=f"The team's name. [{DEFAULT_NAME}]")(
+        command
+    )
 
 
 def choose_team(options: dict[str, Any], *, reuse: bool) -> Team:
@@ -63,7 +71,9 @@ def choose_team(options: dict[str, Any], *, reuse: bool) -> Team:
         last = Crew(session(), name or DEFAULT_NAME).view().team if reuse and not has_flags else None
         team = last or roster.from_flags(*flags)
     headless = team.headless if options["headless"] is None else options["headless"]
-    team = replace(team, name=name or team.name, allow=tidy([*team.allow, *options["allow"]]), headless=headless)
+    team = replace(
+        team, name=name or team.name, allow=tidy([*team.allow, *options["allow"]]), headless=headless
+    )
     check_team(team)
     return team
 

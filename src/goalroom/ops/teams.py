@@ -118,7 +118,9 @@ def get_team(call: Call, request: GetTeam) -> TeamView:
     view = TeamView(tx.head[0], team, goal and view_goal(call, goal), goal.checks if goal else ())
     if request.after:
         found = tx.events("seq > ?", request.after, limit=MAX_EVENTS)
-        view.events = [Entry(each.seq, each.at, each.seat, each.kind, each.goal_id, each.about) for each in found]
+        view.events = [
+            Entry(each.seq, each.at, each.seat, each.kind, each.goal_id, each.about) for each in found
+        ]
         view.seq = found[-1].seq if found else view.seq
     if team:
         graph = waits.graph(call)

@@ -92,7 +92,9 @@ class Launcher:
         for member in self.team.members:
             name = member.host or member.command[0]
             if os.sep not in name and not shutil.which(name):
-                raise bad_team(f"seats.{member.name}", f"{name} is not on PATH.", "Install it, or name another.")
+                raise bad_team(
+                    f"seats.{member.name}", f"{name} is not on PATH.", "Install it, or name another."
+                )
         seats = tidy([*(member.name for member in self.team.members), (self.goal and self.goal.owner) or ""])
         is_held = self.session.store.engine.is_held
         if taken := [seat for seat in seats if not self.crew.is_running(seat) and is_held(seat)]:

@@ -78,7 +78,10 @@ def _claude(post: Post, kickoff: str) -> Launch:
     deny = ["AskUserQuestion", "EnterPlanMode", "EnterWorktree"]
     settings = {
         "hooks": claude.hook_entries(program()) | {"PermissionRequest": [{"hooks": [refuse]}]},
-        "permissions": {"allow": allow, "deny": deny if post.edits else [*deny, "Edit", "Write", "NotebookEdit"]},
+        "permissions": {
+            "allow": allow,
+            "deny": deny if post.edits else [*deny, "Edit", "Write", "NotebookEdit"],
+        },
     }
     server = _seated(claude.server_entry(program()), post) | {"alwaysLoad": True}
     argv = ["claude", "--mcp-config", json.dumps({"mcpServers": {SERVER: server}}), "--strict-mcp-config"]
@@ -161,7 +164,9 @@ def _pi(post: Post, kickoff: str) -> Launch:
 
 def _command(post: Post, kickoff: str) -> Launch:
     values = {"kickoff": kickoff, "seat": post.member.name, "repo": post.main.root}
-    argv = [re.sub(r"\{(kickoff|seat|repo)\}", lambda found: values[found[1]], w) for w in post.member.command]
+    argv = [
+        re.sub(r"\{(kickoff|seat|repo)\}", lambda found: values[found[1]], w) for w in post.member.command
+    ]
     return Launch(argv, env={"GOALROOM_SEAT": post.member.name, "GOALROOM_KICKOFF": kickoff})
 
 

@@ -126,12 +126,16 @@ class Supervisor:
 
     def _tend(self, seen: Seen) -> Move:
         seat, limits = seen.member.name, self._launcher.team.limits
-        move, self._tallies[seat] = supervision.decide(seen.sight, self._tallies[seat], limits, time.monotonic())
+        move, self._tallies[seat] = supervision.decide(
+            seen.sight, self._tallies[seat], limits, time.monotonic()
+        )
         if move in ("restart", "recall"):
             self._launcher.start(seen.member, move)
         elif move == "nudge":
             lines = [f"- {debt.what}: {debt.settle}" for debt in seen.facts.debts[:5]]
-            text = "\n".join(["The team is waiting for you to:", *lines, "If you cannot, say so as your kickoff says."])
+            text = "\n".join(
+                ["The team is waiting for you to:", *lines, "If you cannot, say so as your kickoff says."]
+            )
             ask(self._session, note_move, seat=seat, move=move, text=text)
         return move
 
@@ -140,8 +144,17 @@ class Supervisor:
         owed = some((debt.what for debt in seen.facts.debts), 3)
         if seen.state in ("dead", "mute"):
             code = seen.sight.exit_code
-            how = "makes no handshake" if seen.state == "mute" else f"exited with {code}" if code else "was killed"
-            return Need(f"{seat} {how}, after {tally.restarts} restarts" + (f", and has yet to {owed}" if owed else ""))
+            how = (
+                "makes no handshake"
+                if seen.state == "mute"
+                else f"exited with {code}"
+                if code
+                else "was killed"
+            )
+            return Need(
+                f"{seat} {how}, after {tally.restarts} restarts"
+                + (f", and has yet to {owed}" if owed else "")
+            )
         tries = "starts" if seen.state == "left" else "nudges"
         state = "keeps leaving" if seen.state == "left" else f"is {seen.state}"
         return Need(f"{seat} {state}, after {tally.nudges} {tries}, and has yet to {owed}")

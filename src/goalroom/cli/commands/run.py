@@ -25,7 +25,9 @@ EXIT_CODES: dict[Ending, int] = {"complete": 0, "needs_you": 3, "interrupted": 1
     help="Pause the goal after this long. [120]",
 )
 @click.option("--wait", is_flag=True, help="Keep the team up while it needs you.")
-@click.option("--resume", is_flag=True, help="Continue the open goal, with the last team unless you give one.")
+@click.option(
+    "--resume", is_flag=True, help="Continue the open goal, with the last team unless you give one."
+)
 @name_option
 @json_option
 def command(objective: str | None, max_minutes: float, wait: bool, resume: bool, **options: Any) -> None:
@@ -49,7 +51,9 @@ def command(objective: str | None, max_minutes: float, wait: bool, resume: bool,
     elif goal := crew.view().goal:
         outcome = Outcome("complete", goal=goal)
     else:
-        raise Refusal("goal_missing", "There is no goal to resume.", 'Start one with `goalroom run "OBJECTIVE"`.')
+        raise Refusal(
+            "goal_missing", "There is no goal to resume.", 'Start one with `goalroom run "OBJECTIVE"`.'
+        )
     if wants_json():
         print_json(outcome)
     else:

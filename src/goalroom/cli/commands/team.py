@@ -32,7 +32,12 @@ def up(objective: str | None, **options: Any) -> None:
         if running and view.team != team:
             message = f"{team.name} is up, and is not as you describe it."
             raise Refusal("team_running", message, "Run `goalroom team down` first.", LATER)
-        if objective and view.goal and view.goal.status != "complete" and view.goal.objective == objective.strip():
+        if (
+            objective
+            and view.goal
+            and view.goal.status != "complete"
+            and view.goal.objective == objective.strip()
+        ):
             objective, options = None, options | {"checks": (), "max_tokens": None}
         if objective or not (crew.is_supervised or len(running) == len(team.members)):
             job = Job(objective, options["checks"], options["max_turns"], options["max_tokens"])
@@ -102,7 +107,12 @@ def _show(crew: Crew, team: Team) -> None:
     is_up = any(seen.sight.running for seen in seats)
     if wants_json():
         rows = [
-            {"seat": member.name, "role": member.role, "host": member.host, "state": state if is_up else "down"}
+            {
+                "seat": member.name,
+                "role": member.role,
+                "host": member.host,
+                "state": state if is_up else "down",
+            }
             | {"owes": [debt.what for debt in facts.debts]}
             for member, facts, _, state in seats
         ]

@@ -5,9 +5,9 @@ from functools import cache
 import jinja2
 
 from goalroom.core.paths import listed
+from goalroom.core.refusal import Refusal
 from goalroom.core.seats import LEADERS
 from goalroom.core.teams import MAX_KICKOFF_BYTES, Member, Team, at, check_launchable
-from goalroom.core.refusal import Refusal
 from goalroom.team.recipes import RECIPES, Post
 from goalroom.team.roster import read_text
 from goalroom.workspace.evidence import is_secret
@@ -28,23 +28,34 @@ def own_words(member: Member) -> str:
 
 
 def render(
-    team: Team, post: Post, *, objective: str | None, checks: tuple[str, ...], fanout: int, own: str, again: bool
+    team: Team,
+    post: Post,
+    *,
+    objective: str | None,
+    checks: tuple[str, ...],
+    fanout: int,
+    own: str,
+    again: bool,
 ) -> str:
     me = post.member
     oracles = team.under(me.name, "oracle")
-    text = _templates().get_template(f"{'leader' if me.role in LEADERS else me.role}.md").render(
-        me=me,
-        cwd=post.cwd,
-        objective=objective,
-        checks=checks,
-        others=[command for command in post.commands if command not in checks],
-        leads=team.under(me.name, "lead"),
-        workers=team.under(me.name, "worker"),
-        oracle=oracles[0].name if oracles else None,
-        fanout=fanout,
-        can_sleep=RECIPES[me.host].can_sleep(post),
-        again=again,
-        own=own,
+    text = (
+        _templates()
+        .get_template(f"{'leader' if me.role in LEADERS else me.role}.md")
+        .render(
+            me=me,
+            cwd=post.cwd,
+            objective=objective,
+            checks=checks,
+            others=[command for command in post.commands if command not in checks],
+            leads=team.under(me.name, "lead"),
+            workers=team.under(me.name, "worker"),
+            oracle=oracles[0].name if oracles else None,
+            fanout=fanout,
+            can_sleep=RECIPES[me.host].can_sleep(post),
+            again=again,
+            own=own,
+        )
     )
     if len(text.encode()) > MAX_BYTES:
         message = f"The kickoff of {me.name} would be over {MAX_BYTES // 1024} KiB."
