@@ -30,8 +30,8 @@ SECRETS = {
     "an access token": r"\b(?:gh[pousr]_\w{30}|github_pat_\w{30}|glpat-[\w-]{20}|xox[abprs]-\d[\w-]{10}"
     r"|(?:npm|hf)_[A-Za-z0-9]{30}|eyJ[\w-]{10,}\.eyJ[\w-]{10,}\.)",
     "a password in a URL": r"://[^\s/:@]{1,256}:(?![$<{*]|password@)[^\s/@]{3,256}@",
-    "a credential": rf"(?i:(?:password|passwd|secret|token|(?:api|access|secret)[_-]?key)[\"']? ?[:=] ?[\"']?{_VALUE}"
-    rf"|\bbearer {_VALUE})",
+    "a credential": rf"(?i:(?:password|passwd|secret|token|(?:api|access|secret)[_-]?key)"
+    rf"[\"']? ?[:=] ?[\"']?{_VALUE}|\bbearer {_VALUE})",
 }
 
 

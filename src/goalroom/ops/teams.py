@@ -1,6 +1,8 @@
 """What the store knows of a launched team: its seats, what each owes, and what was done about it."""
 
-from typing import Literal
+from typing import Annotated, Literal
+
+from msgspec import Meta
 
 from goalroom.core import freshness, supervision, teams
 from goalroom.core.goals import WORKABLE, Goal
@@ -13,7 +15,7 @@ from goalroom.core.waits import Graph, Wait
 from goalroom.ops import seats, waits
 from goalroom.ops.base import owning, targets
 from goalroom.ops.base.call import Call
-from goalroom.ops.base.declare import Count, Request, Text, mutation, query
+from goalroom.ops.base.declare import Request, Text, mutation, query
 from goalroom.ops.base.results import Part, Result
 from goalroom.ops.base.session import need_seat
 from goalroom.ops.base.targets import Name, OfGoal
@@ -107,7 +109,7 @@ class TeamView(Result):
 
 class GetTeam(OfGoal, frozen=True):
     name: Name = teams.DEFAULT_NAME
-    after: Count | None = None
+    after: Annotated[int, Meta(ge=0, le=10**12)] | None = None
 
 
 @query(GetTeam, ANYONE, listed=False)
@@ -115,8 +117,8 @@ def get_team(call: Call, request: GetTeam) -> TeamView:
     """A launched team, what each seat owes, and the events `after` a point in the log."""
     tx = call.tx
     goal, team = targets.latest_goal(call, request), tx.get(TEAMS, request.name)
-    view = TeamView(tx.head[0], team, goal and view_goal(call, goal), goal.checks if goal else ())
-    if request.after:
+    view = TeamView(tx.head[0], team, view_goal(call, goal), goal.checks) if goal else TeamView(tx.head[0], team)
+    if request.after is not None:
         found = tx.events("seq > ?", request.after, limit=MAX_EVENTS)
         view.events = [
             Entry(each.seq, each.at, each.seat, each.kind, each.goal_id, each.about) for each in found

@@ -123,7 +123,7 @@ def _codex(post: Post, kickoff: str) -> Launch:
 
 
 def _codex_hook_state(hook: dict[str, Any]) -> dict[str, Any] | None:
-    """Trust exactly the hooks that this launch brings. A copy would fire twice, and a stranger's would ask."""
+    """Trust only the hooks that this launch brings. A copy would fire twice, and a stranger's would ask."""
     if hook["source"] == "sessionFlags":
         return {"trusted_hash": hook["currentHash"]}
     is_welcome = hook["trustStatus"] in ("trusted", "managed") and hook.get("server") != SERVER

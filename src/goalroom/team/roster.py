@@ -2,7 +2,6 @@
 
 import os
 import tomllib
-from collections.abc import Sequence
 from typing import Any, NamedTuple, cast, get_args
 
 from msgspec import Struct
@@ -62,10 +61,8 @@ class Choice(NamedTuple):
 def from_flags(workers: int | None, host: str | None, lead: str | None, oracle: str | None) -> Team:
     hands = Choice.read(host, "--host") if host else Choice(_installed()[0])
     head = Choice.read(lead, "--lead") if lead else hands
-    if oracle:
-        judge = Choice.read(oracle, "--oracle")
-    else:  # Another vendor's model is less likely to share the authors' blind spots.
-        judge = hands if host else Choice(_installed()[:2][-1])
+    # Another vendor's model is less likely to share the authors' blind spots.
+    judge = Choice.read(oracle, "--oracle") if oracle else hands if host else Choice(_installed()[:2][-1])
     count = DEFAULT_WORKERS if workers is None else workers
     members = (
         Member("lead", "lead", None, *head),
@@ -151,8 +148,7 @@ def _member(place: Place, folder: str, file: _File, seats: dict[str, _Seat], nam
 
 def _only_parent(seats: dict[str, _Seat], name: str, role: TeamRole) -> str | None:
     """A worker goes under the lead, and an oracle under the head, so that it serves everyone."""
-    preferred: Sequence[str] = ("lead", "orchestrator") if role == "worker" else ("orchestrator", "lead")
-    for wanted in (each for each in preferred if each in PARENT_ROLES[role]):
+    for wanted in sorted(PARENT_ROLES[role], reverse=role == "oracle"):
         found = [other for other, seat in seats.items() if seat.role == wanted]
         if len(found) > 1:
             message = f"It could go under {' or '.join(found)}."

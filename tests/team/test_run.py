@@ -1,0 +1,168 @@
+"""`goalroom run` with scripted agents, real git and real processes."""
+
+import json
+import os
+import signal
+
+import pytest
+
+from tests.support import until
+from tests.team.conftest import TWO_FILES, survivors
+
+RESUME = ("run", "--resume", "--yes")
+
+
+def events(project, kind):
+    page = project.user.get_log(seat="user")
+    return [event.about for event in reversed(page.events) if event.kind == kind]
+
+
+def is_finished(project):
+    merged = project.git("ls-tree", "-r", "--name-only", "main").split()
+    return project.user.get_status().status == "complete" and {"csv/a.py", "csv/b.py"} <= set(merged)
+
+
+def test_one_command_ends_in_a_reviewed_merge(scripted, project, tmux):
+    scripted.describe(flags=["--mcp"])
+    project.write("app.py", "print('mine, uncommitted')\n")
+    done = scripted.run(screen="--tmux")
+
+    assert is_finished(project)
+    assert "2/2 TODOs" in done.stdout
+    assert "merged into main" in done.stdout
+    assert "work of ann merged" in done.stderr
+    assert project.user.get_status().gate.reviewer.seat == "oracle"
+    assert project.git("status", "--short") == "M app.py"
+    assert scripted.notes("ann", "start")[0]["cwd"] == f"{project.root}.goalroom/ann"
+    assert len(project.git("worktree", "list").splitlines()) == 1
+    until(lambda: not survivors())
+    assert "complete" in project.cli(*RESUME).stdout
+
+
+def test_changes_that_pass_alone_and_fail_together_stop_at_the_merge(scripted, project):
+    project.write("check.sh", "test $(cat a b 2>/dev/null | grep -c 8080) -lt 2\n")
+    project.commit()
+    todos = [
+        {"title": "Serve", "seat": seat, "files": {name: "8080\n"}, "mended": {name: "9090\n"}}
+        for seat, name in (("ann", "a"), ("bob", "b"))
+    ]
+    scripted.describe(todos, quirks={"lead": "gathers"})
+    scripted.run()
+
+    assert [each.get("code") for each in scripted.notes("lead", "applied")] == [None, "check_failed", None]
+    for commit in project.git("rev-list", "--first-parent", "main").split():
+        assert project.git("show", "--format=", commit, "--first-parent").count("+8080") <= 1
+    assert sorted(project.git("show", "main:a", "main:b").split()) == ["8080", "9090"]
+
+
+@pytest.mark.parametrize("victim", ["agent", "keeper"])
+def test_a_worker_killed_mid_task_is_replaced_and_nothing_is_lost(scripted, project, victim):
+    scripted.describe(TWO_FILES[:1], quirks={"ann": "hangs"})
+    run = scripted.start()
+    agent = scripted.hanging("ann")
+    (agent if victim == "agent" else agent.parent()).kill()
+
+    assert run.wait(60) == 0, run.stdout.read()
+    assert is_finished(project)
+    assert "restart ann" in events(project, "note_move")
+    assert not survivors()
+
+
+def test_a_run_killed_outright_takes_its_agents_along_and_resumes(scripted, project, tmux):
+    scripted.describe(quirks={"ann": "hangs"})
+    run = scripted.start(screen="--tmux")
+    scripted.hanging("ann")
+    until(lambda: project.user.get_goal().summary.done == 1)
+    run.kill()
+    until(lambda: all(process.name().startswith("tmux") for process in survivors()))
+
+    project.cli(*RESUME)
+    assert is_finished(project)
+    assert len(scripted.notes("lead", "applied")) == 2
+    until(lambda: not survivors())
+
+
+def test_ctrl_c_pauses_the_goal_and_leaves_no_process(scripted, project):
+    scripted.describe(TWO_FILES[:1], quirks={"ann": "hangs"})
+    run = scripted.start()
+    scripted.hanging("ann")
+    assert "team_running" in project.cli(*RESUME, code=1).stderr
+    os.killpg(run.pid, signal.SIGINT)
+
+    assert run.wait(60) == 130
+    assert "run --resume" in run.stdout.read()
+    assert not survivors()
+    assert project.user.get_goal().status == "paused"
+    project.cli(*RESUME)
+    assert is_finished(project)
+
+
+def test_a_question_ends_the_run_with_what_to_do_and_the_answer_resumes_it(scripted, project):
+    scripted.describe(TWO_FILES[:1], quirks={"lead": "asks"}, limits={"stuck_s": 1})
+    done = scripted.run("--json", code=3)
+
+    assert "Commas or semicolons?" in done.stderr
+    (need,) = json.loads(done.stdout)["needsYou"]
+    assert "Write the exporter" in need["what"]
+    project.cli(need["settle"].removeprefix("goalroom "))
+    project.cli(*RESUME)
+    assert is_finished(project)
+
+
+def test_only_the_debtor_is_nudged_and_only_a_few_times(scripted, project):
+    scripted.describe(quirks={"ann": "deaf"}, limits={"idle_s": 0.5, "nudges": 2})
+    done = scripted.run(code=3)
+
+    assert "ann is idle, after 2 nudges, and has yet to finish TODO 1" in done.stdout
+    nudges = [text for text in scripted.notes("ann", "mail") if text.startswith("nudge")]
+    assert len(nudges) == 2
+    assert "start_goal_todo" in nudges[0]
+    assert project.user.get_goal().summary.done == 1
+    assert not any(b"team is waiting" in file.read_bytes() for file in project.state.rglob("*") if file.is_file())
+
+
+def test_a_silent_agent_is_stuck_and_its_work_is_kept(scripted, project):
+    scripted.describe(TWO_FILES[:1], quirks={"ann": "hangs"}, limits={"stuck_s": 3, "idle_s": 0.1, "nudges": 1})
+    assert "ann is stuck" in scripted.run(code=3).stdout
+    assert os.path.exists(f"{project.root}.goalroom/ann/csv/a.py")
+
+
+def test_restarts_are_few(scripted, project):
+    scripted.describe(TWO_FILES[:1], quirks={"ann": "crashes"}, limits={"restarts": 2})
+    assert "ann exited with 7, after 2 restarts" in scripted.run(code=3).stdout
+    assert len(scripted.notes("ann", "start")) == 3
+
+
+def test_an_agent_that_left_is_recalled_for_each_new_debt(scripted, project):
+    todos = [TWO_FILES[0], {**TWO_FILES[1], "seat": "ann"}]
+    scripted.describe(todos, quirks={"ann": "leaves"}, limits={"restarts": 0, "nudges": 0})
+    scripted.run()
+    assert is_finished(project)
+
+
+def test_the_time_budget_pauses_the_goal(scripted, project):
+    scripted.describe(TWO_FILES[:1], quirks={"ann": "hangs"})
+    assert "has had its 0.01 minutes" in scripted.run("--max-minutes", "0.01", code=3).stdout
+    assert project.user.get_goal().status == "paused"
+    assert not survivors()
+
+
+def test_a_spent_token_budget_ends_the_run_even_if_told_to_wait(scripted, project):
+    scripted.describe(TWO_FILES[:1], quirks={"ann": "hangs"})
+    run = scripted.start("--max-tokens", "1000", "--wait")
+    scripted.hanging("ann")
+    project.user.account_turn(tokens=1000)
+    assert run.wait(60) == 3
+    assert "budget_limited" in run.stdout.read()
+    assert not survivors()
+
+
+def test_a_seat_that_never_shakes_hands_stops_the_launch_before_the_lead_starts(scripted, project):
+    mute = {"command": ["sh", "-c", "echo Please sign in; setsid sleep 600 & sleep 600"]}
+    scripted.describe(TWO_FILES[:1], seats={"ann": mute, "oracle": mute}, limits={"start_s": 2})
+    done = scripted.run(code=1)
+
+    assert "seat_not_up: ann made no handshake" in done.stderr
+    assert "Please sign in\n" in done.stderr
+    assert not scripted.notes("lead", "start")
+    assert not survivors()
