@@ -77,7 +77,10 @@ def survivors(home=None):
     found = []
     for process in psutil.process_iter():
         with suppress(psutil.Error):
-            if process.environ().get("HOME") == str(home or os.environ["HOME"]) and process.pid != os.getpid():
+            if (
+                process.environ().get("HOME") == str(home or os.environ["HOME"])
+                and process.pid != os.getpid()
+            ):
                 found.append(process)
     return found
 

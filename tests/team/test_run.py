@@ -118,11 +118,15 @@ def test_only_the_debtor_is_nudged_and_only_a_few_times(scripted, project):
     assert len(nudges) == 2
     assert "start_goal_todo" in nudges[0]
     assert project.user.get_goal().summary.done == 1
-    assert not any(b"team is waiting" in file.read_bytes() for file in project.state.rglob("*") if file.is_file())
+    assert not any(
+        b"team is waiting" in file.read_bytes() for file in project.state.rglob("*") if file.is_file()
+    )
 
 
 def test_a_silent_agent_is_stuck_and_its_work_is_kept(scripted, project):
-    scripted.describe(TWO_FILES[:1], quirks={"ann": "hangs"}, limits={"stuck_s": 3, "idle_s": 0.1, "nudges": 1})
+    scripted.describe(
+        TWO_FILES[:1], quirks={"ann": "hangs"}, limits={"stuck_s": 3, "idle_s": 0.1, "nudges": 1}
+    )
     assert "ann is stuck" in scripted.run(code=3).stdout
     assert os.path.exists(f"{project.root}.goalroom/ann/csv/a.py")
 

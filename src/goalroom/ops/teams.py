@@ -117,7 +117,9 @@ def get_team(call: Call, request: GetTeam) -> TeamView:
     """A launched team, what each seat owes, and the events `after` a point in the log."""
     tx = call.tx
     goal, team = targets.latest_goal(call, request), tx.get(TEAMS, request.name)
-    view = TeamView(tx.head[0], team, view_goal(call, goal), goal.checks) if goal else TeamView(tx.head[0], team)
+    view = (
+        TeamView(tx.head[0], team, view_goal(call, goal), goal.checks) if goal else TeamView(tx.head[0], team)
+    )
     if request.after is not None:
         found = tx.events("seq > ?", request.after, limit=MAX_EVENTS)
         view.events = [
