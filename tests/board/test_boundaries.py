@@ -1,15 +1,18 @@
 import json
 import os
 import signal
+import subprocess
+import sys
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from goalroom.core.boundaries import Boundary, overlapping, shared
+from goalroom.mcp.client import Client
 from goalroom.store.tables.board import covering
 from tests.messages.peer import Peer
-from tests.support import refused
+from tests.support import GOALROOM, need, refused
 
 
 def rows(crew):
@@ -138,6 +141,19 @@ def test_only_the_end_of_its_process_lets_a_peer_recover_a_boundary(crew):
 
     returned = Peer(crew.project, "holder").ready().call("claim_boundary", title="Docs", paths=["docs"])
     assert returned["warnings"] == ["ada released your earlier boundary"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has PID namespaces")
+def test_a_holder_in_another_pid_namespace_keeps_its_boundary(crew):
+    apart = [need("unshare"), "--user", "--map-current-user", "--pid", "--fork", "--kill-child"]
+    if subprocess.run([*apart, "true"], capture_output=True).returncode:
+        pytest.skip("this system allows no user namespaces")
+    crew.ada.close()
+    with Client([*apart, *GOALROOM, "mcp", "--as", "ada"], cwd=str(crew.project.root)) as holder:
+        assert holder.call("claim_boundary", title="Work", actions=["migrate"])["revision"] == 1
+        with refused("holder_not_gone"):
+            crew.grace.release_boundary(seat="ada")
+    assert crew.grace.release_boundary(seat="ada").final_status == "stale-owner-confirmed"
 
 
 def test_a_holder_that_comes_back_in_time_keeps_its_boundary(crew):

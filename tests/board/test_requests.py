@@ -104,6 +104,17 @@ def test_escalation_goes_from_the_owner_to_the_parent_to_the_user(crew):
     assert requests(crew)[request_id].state == "approved"
 
 
+def test_escalation_reaches_the_user_wherever_the_goals_owner_sits(crew):
+    chief, outsider = crew.add("chief", "orchestrator"), crew.add("outsider", "lead")
+    crew.user.set_seat(name="lead", role="lead", parent="chief")
+    posted = outsider.post("CONTEXT_REQUEST")
+    passed = [
+        seat.decide_request(request_id=posted.request_id, decision="escalate").decider
+        for seat in (crew.lead, chief)
+    ]
+    assert [posted.decider, *passed] == ["lead", "chief", "user"]
+
+
 def test_escalation_to_the_oracle(crew):
     request_id = ask(crew, "CONTEXT_REQUEST")
     crew.lead.decide_request(request_id=request_id, decision="escalate", escalate_to="oracle", reason="Risky")

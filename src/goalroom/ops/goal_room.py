@@ -1,6 +1,7 @@
 """Posting to a goal's room and reading it. A post's text goes live; the room keeps its hash."""
 
 import os
+from collections.abc import Iterator
 from typing import Annotated, Any
 
 import msgspec
@@ -66,12 +67,20 @@ def draft(call: Call, goal: Goal, kind: str, body_hash: str, sender: str | None 
     )
 
 
+def superiors(call: Call, goal: Goal, seat: str) -> list[str]:
+    """Who may decide for a seat, nearest first: its parents, the goal's owner and theirs, and the user."""
+
+    def lineage(name: str | None) -> Iterator[str]:
+        while found := call.tx.get(SEATS, name):
+            yield found.name
+            name = found.parent
+
+    own, owners = list(lineage(seat)), list(lineage(goal.owner))
+    return [*own[1:], *(owners if set(own).isdisjoint(owners) else ()), USER]
+
+
 def superior(call: Call, goal: Goal, seat: str) -> str:
-    """Who decides for a seat: its parent, else the goal's owner, else the user."""
-    found, owner = call.tx.get(SEATS, seat), call.tx.get(SEATS, goal.owner)
-    if found and found.parent:
-        return found.parent
-    return owner.name if owner and seat not in (owner.name, owner.parent) else USER
+    return superiors(call, goal, seat)[0]
 
 
 def checked_terms(call: Call, kind: str, requester: str, terms: Terms) -> Terms:

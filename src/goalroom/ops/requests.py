@@ -30,6 +30,7 @@ from goalroom.ops.goal_room import (
     open_request,
     open_room,
     superior,
+    superiors,
 )
 from goalroom.store.tables.goal_room import POSTS, REQUESTS
 from goalroom.store.tables.goals import ATTEMPTS
@@ -187,47 +188,30 @@ def decide_request(call: Call, request: Decide) -> Decided:
     goal = open_room(call, replace(request, goal_id=request.goal_id or asked.goal_id))
     if goal.id != asked.goal_id:
         raise invalid("goal_id", f"That request belongs to {asked.goal_id}.", "Leave goal_id out.")
-    chain = [asked.decider]
-    while chain[-1] != USER:
-        chain.append(superior(call, goal, chain[-1]))
-    oracle = (
-        _oracle(call, asked.decider)
-        if (request.decision, request.escalate_to) == ("escalate", "oracle")
-        else None
-    )
+    chain = [USER] if asked.decider == USER else [asked.decider, *superiors(call, goal, asked.decider)]
+    escalating = request.decision == "escalate"
+    oracle = _oracle(call, asked.decider) if escalating and request.escalate_to == "oracle" else None
     decided = rules.decide(asked, by, request.decision, chain, oracle, tx.now)
     reason = rules.checked_body("reason", request.reason) if request.reason else ""
-    passed_to = decided.decider if request.decision == "escalate" else None
+    passed_to = decided.decider if escalating else None
+
     opening = tx.need(POSTS, goal.id, asked.post)
-    post = draft(
-        call,
-        goal,
-        "OWNER_CHANGE_DECISION" if asked.kind == OWNER_CHANGE else "DECISION",
-        call.session.post.digest(reason),
-    )
+    kind = "OWNER_CHANGE_DECISION" if asked.kind == OWNER_CHANGE else "DECISION"
+    post = draft(call, goal, kind, call.session.post.digest(reason))
+    post = replace(post, todo_id=opening.todo_id, lane=opening.lane)
+    tx.put(POSTS, replace(post, request_id=asked.id, decision=request.decision, receiver=passed_to))
     tx.put(REQUESTS, decided)
-    tx.put(
-        POSTS,
-        replace(
-            post,
-            request_id=asked.id,
-            decision=request.decision,
-            receiver=passed_to,
-            todo_id=opening.todo_id,
-            lane=opening.lane,
-        ),
-    )
     outcome = f"escalated to {passed_to}" if passed_to else decided.state
     tx.about = f"{asked.kind} {asked.id} {outcome}"
 
-    note = " Nothing was applied." if decided.state == "approved" else ""
+    approved, owner = decided.state == "approved", asked.terms.owner_worker
+    note = " Nothing was applied." if approved else ""
     text = f"{heading(opening, asked.terms)} from {asked.requester}: {outcome}.{note}\n{reason}".strip()
-    call.tell(passed_to, "request", text, ref=asked.id)
-    # An owner whose paths are to change has work to do; other onlookers only need to know.
-    woken = [None if passed_to else asked.requester, asked.terms.owner_worker if note else None]
-    for reader in dict.fromkeys([*woken, asked.requester, asked.terms.owner_worker, asked.decider]):
-        if reader != passed_to:
-            call.tell(reader, "decision", text, ref=asked.id, rouse="idle" if reader in woken else "never")
+    # Whoever now has something to do is woken. The others only need to know.
+    woken = [passed_to or asked.requester, owner if approved else None]
+    for reader in dict.fromkeys([*woken, asked.requester, owner, asked.decider]):
+        what = "request" if reader == passed_to else "decision"
+        call.tell(reader, what, text, ref=asked.id, rouse="idle" if reader in woken else "never")
     return Decided(asked.id, decided.state, passed_to)
 
 
