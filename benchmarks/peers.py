@@ -26,6 +26,13 @@ def install() -> None:
         run(CACHE / "hcom/bin/pip", "install", HCOM, env=OUTER_ENV)
 
 
+class Tolerant(Client):
+    """task-master prints log lines onto the wire."""
+
+    def _decode(self, line: bytes) -> dict:
+        return super()._decode(line) if line.startswith(b"{") else {"method": "log"}
+
+
 class TaskMaster:
     def __init__(self, folder: Path, tasks: int) -> None:
         self.root = repository(folder)
@@ -44,7 +51,7 @@ class TaskMaster:
         )
         env = {**os.environ, "TASKMASTER_SKIP_AUTO_UPDATE": "1", "TASK_MASTER_TOOLS": "all"}
         program = str(CACHE / "task-master/node_modules/.bin/task-master-ai")
-        self.client = Client([program], cwd=str(self.root), env=env, stderr=subprocess.DEVNULL)
+        self.client = Tolerant([program], cwd=str(self.root), env=env, stderr=subprocess.DEVNULL)
 
     def write(self) -> None:
         call(self.client, "add_task", title="New task", description="Some work", projectRoot=str(self.root))

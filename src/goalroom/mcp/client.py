@@ -70,12 +70,15 @@ class Client:
         while number not in self._early:
             if not (line := self.process.stdout.readline()):
                 raise ConnectionError(f"The server exited with {self.process.wait()}.")
-            message = msgspec.json.decode(line)
+            message = self._decode(line)
             if "method" in message:
                 self.notifications.append(message)
             else:
                 self._early[message["id"]] = message
         return self._early.pop(number)
+
+    def _decode(self, line: bytes) -> Json:
+        return msgspec.json.decode(line, type=Json)
 
     def close(self) -> None:
         """Hang up as a host does, and wait for the server to end."""
