@@ -25,6 +25,7 @@ from goalroom.ops import (
     resolving,
     reviews,
     seats,
+    teams,
     todos,
     upkeep,
     waits,
@@ -138,6 +139,10 @@ class Goalroom:
     set_seat = seats.set_seat
     get_seats = seats.get_seats
     take_seat = seats.take_seat
+
+    form_team = teams.form_team
+    note_move = teams.note_move
+    get_team = teams.get_team
 
     add_goal_todo = todos.add_goal_todo
     add_goal_todos = todos.add_goal_todos

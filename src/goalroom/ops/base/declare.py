@@ -68,7 +68,12 @@ class Operation(Generic[P, R]):
         """In a class that has a session, an operation is a method with the request's signature."""
 
         def method(**arguments: Any) -> Result:
-            return instance.session.call(self.name, arguments)
+            on_wire = dict(
+                zip(self.request.__struct_fields__, self.request.__struct_encode_fields__, strict=True)
+            )
+            return instance.session.call(
+                self.name, {on_wire.get(name, name): v for name, v in arguments.items()}
+            )
 
         return cast(Callable[P, R], update_wrapper(method, self.handler, ("__name__", "__doc__")))
 
