@@ -65,7 +65,7 @@ class Launcher:
         self.posts = {member.name: self._post(member) for member in team.members}
         self._own_words = {member.name: kickoffs.own_words(member) for member in team.members}
         for member in team.members:
-            self._kickoff(member, again=True)
+            self.kickoff(member, again=True)
         self.screens: Screens = (
             Headless(stays=supervised) if team.headless else Tmux(session.place.state, team.name)
         )
@@ -115,7 +115,7 @@ class Launcher:
             folder=self.crew.folder,
         )
 
-    def _kickoff(self, member: Member, *, again: bool) -> str:
+    def kickoff(self, member: Member, *, again: bool) -> str:
         return kickoffs.render(
             self.team,
             self.posts[member.name],
@@ -178,7 +178,7 @@ class Launcher:
         if self.branch and not os.path.isdir(post.cwd):
             worktrees.provide(self.session.place, seat, post.cwd, self.branch)
         locks.make_private_folder(self.crew.folder)
-        launch = RECIPES[member.host].launch(post, self._kickoff(member, again=again))
+        launch = RECIPES[member.host].launch(post, self.kickoff(member, again=again))
         lifeline = self.crew.supervisor_lock if self._supervised else None
         orders = keeper.Orders(post.main.state, seat, post.cwd, *launch, lifeline)
         # By file, because tmux would interpret some of a kickoff and refuse a long one.

@@ -129,7 +129,7 @@ def _read_seat(name: str, table: dict[str, Any]) -> _Seat:
             check_runnable(line)
             table["command"] = words(line)
         seat = parse(_Seat, table)
-    seat.role = seat.role or next((role for role in PARENT_ROLES if role == name.lower()), "worker")
+    seat.role = seat.role or cast(TeamRole, name.lower() if name.lower() in PARENT_ROLES else "worker")
     return seat
 
 
