@@ -33,6 +33,7 @@ class Sight(Struct, frozen=True):
     resting: bool
     silent_s: float
     debts: frozenset[str]
+    unhooked: bool = False
 
 
 class Tally(Struct, frozen=True):
@@ -65,6 +66,8 @@ def debts_of(seat: str, waits: Sequence[Wait], deadlocks: Sequence[Sequence[Wait
 
 
 def state_of(sight: Sight, limits: Limits) -> State:
+    if sight.unhooked:
+        return "mute"
     if not sight.running:
         return "left" if sight.exit_code == 0 and sight.greeted else "dead"
     if not sight.greeted:

@@ -2,10 +2,11 @@
 
 import os
 from contextlib import suppress
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
-Doing = Literal["working", "resting"]
-_MARKS: dict[Doing, bytes] = {"working": b"w", "resting": b"r"}
+Doing = Literal["working", "resting", "unhooked"]
+"""An `unhooked` agent called a tool, and no hook came before the call."""
+_BY_INITIAL: dict[bytes, Doing] = {doing[0].encode(): doing for doing in get_args(Doing)}
 
 
 class Pulse(NamedTuple):
@@ -22,14 +23,13 @@ def expect(state: str, seat: str) -> None:
 def beat(state: str, seat: str, doing: Doing) -> None:
     """For a seat that nobody launched, this costs one failed `open`."""
     with suppress(OSError), open(_path(state, seat), "r+b", buffering=0) as file:
-        file.write(_MARKS[doing])
+        file.write(doing[0].encode())
 
 
 def read(state: str, seat: str) -> Pulse | None:
     with suppress(FileNotFoundError), open(_path(state, seat), "rb", buffering=0) as file:
         if mark := file.read():
-            doing: Doing = "resting" if mark == _MARKS["resting"] else "working"
-            return Pulse(doing, os.fstat(file.fileno()).st_mtime_ns // 1_000_000)
+            return Pulse(_BY_INITIAL[mark], os.fstat(file.fileno()).st_mtime_ns // 1_000_000)
     return None
 
 

@@ -84,10 +84,11 @@ class Crew:
             running=running,
             exit_code=trace.exit_code if trace else None,
             # For a host the handshake is a hook, since a server without hooks guards nothing.
-            greeted=beat is not None or (facts.has_acted and member.host is None),
+            greeted=beat.doing != "unhooked" if beat else facts.has_acted and member.host is None,
             resting=beat is not None and beat.doing == "resting",
             silent_s=min(silent_s, time.time() - beat.at / 1000) if beat else silent_s,
             debts=frozenset(debt.key for debt in facts.debts),
+            unhooked=beat is not None and beat.doing == "unhooked",
         )
         return Seen(member, facts, sight, state_of(sight, team.limits))
 

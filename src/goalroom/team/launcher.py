@@ -205,14 +205,16 @@ class Launcher:
         step = f"Check that `{host}` starts here, is signed in and has hooks switched on."
         if host is None:
             step = "Its command has to run `goalroom mcp`, or make a Goalroom call that writes or waits."
-        if not seen.sight.running:
-            cause = f"exited with {seen.sight.exit_code} before its handshake"
-        elif seen.facts.held and host:
+        if seen.sight.unhooked or (seen.facts.held and host):
             cause = "started Goalroom's server, but none of its hooks fired"
+        elif not seen.sight.running:
+            cause = f"exited with {seen.sight.exit_code} before its handshake"
         else:
             cause = f"made no handshake in {self.team.limits.start_s:g} s"
         step += " Then run `goalroom run --resume`." if self._supervised else " Then run `goalroom team up`."
-        return Refusal("seat_not_up", f"{seat} {cause}.", step, LATER, tail=self.screens.tail(seat))
+        # Once a model has spoken, the screen may hold a body.
+        tail = "" if seen.sight.unhooked else self.screens.tail(seat)
+        return Refusal("seat_not_up", f"{seat} {cause}.", step, LATER, tail=tail)
 
 
 @contextmanager
