@@ -12,6 +12,8 @@ import pytest
 from tests.store.tools import check, state_of, tree
 from tests.support import REPOSITORY, need, refused
 
+pytestmark = pytest.mark.sqlite_only
+
 
 def test_a_paused_holder_that_was_replaced_is_refused_when_it_resumes(team):
     project = team.project

@@ -1,25 +1,33 @@
-"""Whatever is imported or found on disk, the answer is a refusal or a sound store."""
+"""Whatever is imported, found on disk or sent to a socket, the answer is a refusal or a sound store."""
 
+import hmac
 import json
 import random
 import shutil
+from collections import Counter
 from contextlib import suppress
 
+import msgspec
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from goalroom import Refusal
 from goalroom.core import outline
+from goalroom.core.messages import Address
+from goalroom.core.records import replace
+from goalroom.live import wire
+from goalroom.live.unix import UnixTransport
 from goalroom.store.importers import checklist
 from goalroom.store.log import GENESIS, chain
 from goalroom.store.source import Line
+from goalroom.store.tables.messages import MESSAGES
 from tests.reliability.sizes import size
 from tests.store.test_pi_goals import SAMPLE
 from tests.store.test_plans import ISSUES, PLAN
 from tests.store.tools import another, check, export, head_of, state_of
 
-pytestmark = pytest.mark.timeout(size(300, 0))
+pytestmark = [pytest.mark.timeout(size(300, 0)), pytest.mark.sqlite_only]
 ROUNDS = size(100, 3000)
 SPLINTERS = [
     b"\0",
@@ -205,3 +213,33 @@ def test_every_box_of_any_checklist_is_kept_in_order_within_the_fanout(rows, roo
     assert len(fitted) <= room
     assert all(len(item.children) <= fanout for item in items)
     assert len({item.key for item in items}) == len(items)
+
+
+def test_a_live_seat_refuses_mangled_frames_and_goes_on_serving(team, figures):
+    """They are signed, as a faulty peer's would be, so that they get past the first check."""
+    ann, lead = team.project.api("ann", hold=True), team.project.api("lead", hold=True)
+    ann.await_messages(timeoutMs=0)
+    sent = lead.zpeer_ask(targetAlias="ann", message="Hello").msg_id
+    with lead.session.store.read() as tx:
+        message = replace(tx.need(MESSAGES, sent), id="msg_000000000000", state="sent", steps=())
+    letter = wire.Letter(message, "Hello", None, "message", 2**50)
+    frames = [letter, letter, letter, wire.Recall(sent), wire.Changed(sent), wire.Take("normal", "idle", 9)]
+    chance = random.Random(1)
+
+    class Mangled(wire.Wire):
+        def _sign(self, context, frame):
+            body = mutate(msgspec.json.encode(frame), chance)
+            return hmac.digest(self._key, context + body, "sha256") + body
+
+    sender = Mangled(UnixTransport(str(team.project.state)), lead.session.store.key)
+    codes = Counter()
+    for _ in range(ROUNDS * 5):
+        try:
+            sender.ask(Address("ann", 1), chance.choice(frames), 60)
+            codes["answered"] += 1
+        except Refusal as refusal:
+            codes[refusal.code] += 1
+    figures["socket frames"] += codes.total()
+    assert {"answered", "bad_frame"} <= codes.keys(), codes
+    assert "internal_error" not in codes
+    assert lead.zpeer_ask(targetAlias="ann", message="Still there?").status == "waiting"

@@ -3,9 +3,18 @@
 from hashlib import sha1
 
 from goalroom import workspace
+from goalroom.ops.base import telling
+from goalroom.store.sqlite import SqliteConnection
 from goalroom.workspace.checks import Outcome, Run
 
 CHECK = "sh check.sh"
+
+_open = SqliteConnection._open
+
+
+def unsynced(connection):
+    _open(connection)
+    connection.execute("PRAGMA synchronous = OFF")
 
 
 class World:
@@ -35,8 +44,12 @@ class Git(World):
 
 
 class Memory(World):
+    """It also saves the time of syncs, and of the notes that calls pass on. Messages stay real."""
+
     def __init__(self, project, patch):
         self.passed = set()
+        patch.setattr(telling, "deliver", lambda call: [])
+        patch.setattr(SqliteConnection, "_open", unsynced)
         patch.setattr(workspace.git, "head", lambda place: None)
         patch.setattr(workspace.content, "snapshot", lambda place, leftovers=(): self._digest())
         patch.setattr(workspace.content, "changes", lambda place, old, new: [("M", "app.txt")] * (old != new))

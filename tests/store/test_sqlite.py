@@ -11,6 +11,8 @@ import pytest
 from tests.store.tools import check, export, head_of, spoil, state_of, tree
 from tests.support import refused
 
+pytestmark = pytest.mark.sqlite_only
+
 
 def test_the_store_is_made_by_the_first_write_and_is_private(project):
     assert project.user.get_goal().status == "no_goal"
