@@ -183,7 +183,12 @@ def test_after_any_bytes_of_the_database_change_repair_leaves_a_state_that_it_on
         with project.api() as user:
             with suppress(Refusal):
                 user.get_goal_todos()
-            figures[f"spoilt databases {check(user, repair=True).status}"] += 1
+            try:
+                figures[f"spoilt databases {check(user, repair=True).status}"] += 1
+            except Refusal as refusal:
+                if refusal.code == "store_too_new":  # The format's own digit was hit.
+                    continue
+                raise
             assert check(user).status == "ok"
             if state_of(user) != states[-1]:
                 user.import_path(path=str(backup))

@@ -219,7 +219,12 @@ def test_beads_issues_keep_their_hierarchy_order_and_priority(project):
     }
     sessions = project.user.get_goal_todos(todo_path="2.2").todos[0]
     assert (sessions.acceptance_criteria, len(sessions.depends_on)) == (("expires", "renews"), 1)
-    assert [note.split(": ")[1] for note in imported.notes] == ["bd-4.", "bd-5 to bd-4.", "bd-1.2 on bd-1."]
+    assert [note.split(": ")[1] for note in imported.notes] == [
+        "bd-4.",
+        "bd-5 to bd-4.",
+        "related.",
+        "bd-1.2 on bd-1.",
+    ]
     assert "PRIVATE-PROSE" not in project.cli("export").stdout
     project.user.complete_goal_todo(todo_path="2.2")
     assert project.user.get_goal().next_todo.todo_path == "1"
@@ -248,3 +253,9 @@ def test_issues_in_a_loop_are_refused(project, kind):
             project,
             jsonl(issue("c", "C", (kind, "a")), issue("a", "A", (kind, "b")), issue("b", "B", (kind, "a"))),
         )
+
+
+def test_a_plan_past_the_limit_is_refused_at_the_first_item_too_many(project):
+    with refused("stream_too_large") as caught:
+        bring(project, "- [ ] x\n" * 150_000)
+    assert caught.value.details["line"] == 100_001

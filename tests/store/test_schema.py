@@ -56,3 +56,12 @@ def test_a_newer_format_is_refused_and_left_alone(team):
             call()
         assert "9999" in caught.value.message
     assert not (project.state / "quarantine").exists()
+
+
+def test_repair_refuses_a_damaged_store_of_a_newer_format(team):
+    spoil(team.project, "DELETE FROM trees")
+    with refused("restore_blocked"):
+        team.add()
+    spoil(team.project, "UPDATE meta SET value = '9999' WHERE name = 'format'")
+    with refused("store_too_new"):
+        check(team.user, repair=True)

@@ -2,7 +2,8 @@
 
 import os
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Annotated, BinaryIO
 
 from msgspec import Meta
@@ -74,24 +75,30 @@ def export_store(call: Call, request: Export) -> Exported:
         file.flush()
         return Exported(written - 1)
 
-    if request.path == "-":
-        return write(sys.stdout.buffer)
-    path = os.path.realpath(request.path)
-    draft = f"{path}.{os.getpid()}.part"
     try:
-        if os.path.exists(path) and not os.path.isfile(path):
-            raise OSError(0, "It is not a plain file")
-        with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            exported = write(file)
-            os.fsync(file.fileno())
-        os.replace(draft, path)  # Only now, so that a failed export never spoils the last good one.
+        if request.path == "-":
+            return write(sys.stdout.buffer)
+        with _replacing(os.path.realpath(request.path)) as file:
+            return write(file)
     except OSError as error:
         message = f"Cannot write {request.path}: {error.strerror}."
         raise Refusal("export_failed", message, "Name a file in a folder that you can write.") from None
+
+
+@contextmanager
+def _replacing(path: str) -> Iterator[BinaryIO]:
+    """The file gets its name only once it is whole, so a failed export never spoils the last good one."""
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise OSError(0, "It is not a plain file")
+    draft = f"{path}.{os.getpid()}.part"
+    try:
+        with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            yield file
+            os.fsync(file.fileno())
+        os.replace(draft, path)
     finally:
         with suppress(OSError):
             os.remove(draft)
-    return exported
 
 
 class Compact(Request, frozen=True):

@@ -9,7 +9,7 @@ from goalroom.store.audit import IDENTITY, Progress, counted, differences, read_
 from goalroom.store.engine import Connection
 from goalroom.store.fault import BLOCK_FILE, Fault
 from goalroom.store.log import EMPTY, Event, Head
-from goalroom.store.migrate import migrate, write_meta
+from goalroom.store.migrate import check_format, migrate, write_meta
 from goalroom.store.replay import Replay
 from goalroom.store.sqlite import Database, Sqlite, write_failed
 from goalroom.store.store import Store
@@ -54,6 +54,8 @@ def repair(store: Store, progress: Progress) -> Repaired:
 
 
 def _rebuild(source: Connection, draft: Connection, progress: Progress) -> tuple[Head, list[str]]:
+    with suppress(Fault):
+        check_format(source)  # What a newer Goalroom wrote would look like damage, and be dropped.
     migrate(draft)
     with draft.transaction(write=True), Replay() as first, Replay() as second:
         lost = _keep_identity(source, draft)

@@ -13,4 +13,4 @@ def command(file: str) -> None:
     """
     exported = run(export_store, path=file)
     if file != "-":
-        click.echo(f"Exported {exported.events:,} events to {plain(file)}.")
+        click.echo(f"Exported {exported.events:,} event{'s' * (exported.events != 1)} to {plain(file)}.")

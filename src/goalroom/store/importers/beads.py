@@ -32,6 +32,10 @@ class _Dependency(Struct):
     depends_on_id: str
     type: str = "blocks"
 
+    @property
+    def kind(self) -> str:
+        return self.type.strip().lower()
+
 
 class _Issue(Struct):
     id: Annotated[str, Meta(min_length=1, max_length=255)]
@@ -53,7 +57,7 @@ class _Issue(Struct):
         return not (self.ephemeral or self.is_template or {self.state, self.issue_type} & _NOT_WORK)
 
     def linked(self, kind: str) -> list[str]:
-        return [link.depends_on_id for link in self.dependencies or () if link.type.lower() == kind]
+        return [link.depends_on_id for link in self.dependencies or () if link.kind == kind]
 
 
 def read(lines: Iterable[Line]) -> Outline:
@@ -84,9 +88,13 @@ def read(lines: Iterable[Line]) -> Outline:
         raise found_at[cycle[0]].refuse(
             "dependency_cycle", f"These block each other: {some(cycle[1:])}."
         ) from None
+    kinds = {link.kind for key in work for link in issues[key].dependencies or ()}
     notes = {
         "Deleted, or not work, and so left out": [key for key in issues if key not in work],
         "Links to issues that were not imported": dangling,
+        "Kinds of link that a plan has no place for": sorted(
+            map(shorten, kinds - {"blocks", "parent-child"})
+        ),
     }
     return Outline(
         items.nest(work, parents, found_at),
