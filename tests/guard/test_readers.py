@@ -5,7 +5,7 @@ import shutil
 import subprocess
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
 from goalroom.core.effects import Harm
@@ -61,6 +61,10 @@ def writes(command, root):
         ("cat > a.py <<'EOF'\nrm b.py\n$(rm b.py)\nEOF", "a.py"),
         ("cat <<EOF > a.py && rm b.py\nhi\nEOF", "a.py b.py"),
         ("cat <<EOF | tee -a a.py\n$(rm b.py)\nEOF", "a.py b.py"),
+        ("cat <<EOF>a.py; touch b.py\n  EOF\nEOFX\nrm lib/x.py\nEOF", "a.py b.py"),
+        ("cat <<A > a.py && sh <<-B\nrm lib/x.py\nA\n\trm b.py\n\tB", "a.py b.py"),
+        ("echo $((1 << 2)) '<<EOF'\nrm a.py", "a.py"),
+        ("ls | head | cat # why\n\ntouch a.py\nls | cat | cat\necho == > b.py", "a.py b.py"),
         ("sed -i 's/a/b/' a.py b.py", "a.py b.py"),
         ("sed -i '' -e s/a/b/ a.py", "a.py"),
         ("sed -Ei.bak s/a/b/ a.py", "a.py"),
@@ -248,6 +252,7 @@ SIMPLE = st.builds(
             "echo {0} \\> {1}",
             "cd $ROOT/lib",
             "cd $ROOT",
+            "echo | cat | cat",
             "V=other",
         ]
     ),
@@ -278,5 +283,6 @@ def test_the_reader_agrees_with_bash(tmp_path, script):
         return {str(path.relative_to(root)): path.read_text() for path in root.rglob("*") if path.is_file()}
 
     before, predicted = contents(), writes(command, root)
-    subprocess.run(["bash", "-c", command], cwd=root, check=True, capture_output=True)
+    # bash 5.2 itself misreads some heredocs inside a substitution.
+    assume(not subprocess.run(["bash", "-c", command], cwd=root, capture_output=True).stderr)
     assert predicted == sorted(name for name, text in contents().items() if text != before.get(name))

@@ -221,3 +221,16 @@ def test_the_commands_in_the_docs_run(project, goalroom):
         goalroom(*shlex.split(line)[1:])
     assert project.user.get_policy().required_checks == ("make test",)
     assert snapshot(project) == before
+
+
+def test_the_home_folder_is_not_a_project(project, goalroom, monkeypatch):
+    monkeypatch.setenv("HOME", str(project.root))
+    assert "not_a_project" in goalroom("init", *ALL, code=1)
+    assert not (project.root / ".claude").exists()
+
+
+def test_a_folder_outside_git_is_wired_with_a_warning(project, programs, scratch):
+    (folder := scratch / "plain").mkdir()
+    assert "git init" in project.cli("init", "--host", "pi", cwd=folder).stdout
+    project.cli("uninstall", cwd=folder)
+    assert os.listdir(folder) == [".goals"]

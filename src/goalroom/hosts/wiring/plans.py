@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 
+from goalroom.core.refusal import Refusal
 from goalroom.core.settings import Activation
 from goalroom.hosts.wiring.files import Plan
 from goalroom.hosts.wiring.layout import HOSTS, Setup, program
@@ -13,6 +14,9 @@ _PI_LEDGERS = ".pi/coms/"
 
 
 def wiring(place: Place, hosts: Sequence[str], activation: Activation) -> Plan:
+    if place.root == os.path.realpath(os.path.expanduser("~")):
+        message = "This is your home folder, where the hosts' settings apply to every project."
+        raise Refusal("not_a_project", message, "Run it inside the repository that the agents will work on.")
     plan = Plan(place)
     pieces = pieces_of(place, hosts, activation)
     plan.wire(pieces)

@@ -84,12 +84,15 @@ class _Shell:
     def fork(self) -> "_Shell":
         return replace(self, variables=dict(self.variables), functions=dict(self.functions))
 
-    def source(self, text: str, stdin: str = UNKNOWN) -> str:
+    def parse(self, text: str) -> Script:
         if len(text) > MAX_COMMAND_CHARS or longest_pipeline(text) > MAX_PIPELINE:
             raise _TooMuch
         self.found.spend(len(text) // 100)
         # What was unknown in the outer shell is an unset variable in this one.
-        script = Script(text.replace(UNKNOWN, "${_unknown}"), self.found.is_out_of_time)
+        return Script(text.replace(UNKNOWN, "${_unknown}"), self.found.is_out_of_time)
+
+    def source(self, text: str, stdin: str = UNKNOWN) -> str:
+        script = self.parse(text)
         return self.run(script, script.root, stdin)
 
     # Statements
@@ -188,7 +191,6 @@ class _Shell:
             stdin = self.redirect(script, redirect, stdin)
             # The grammar counts the arguments after a redirect as part of it.
             parts += redirect.children_by_field_name("destination")[1:]
-            parts += redirect.children_by_field_name("argument")
         if node is None or (node.type == "command" and not parts):
             return ""
         if node.type != "command":
@@ -203,8 +205,8 @@ class _Shell:
         return UNKNOWN
 
     def redirect(self, script: Script, node: Node, stdin: str) -> str:
-        if node.type == "heredoc_redirect":
-            return self.heredoc(script, node)
+        if heredoc := script.heredocs.get(node.start_byte):
+            return self.heredoc(*heredoc)
         if node.type == "herestring_redirect":
             return words.literal(self.word(script, node.children[-1])) + "\n"
         operator = next((child.type for child in node.children if not child.is_named), "")
@@ -217,11 +219,14 @@ class _Shell:
             self.found.writes += words.written(targets[0], self.cwd)
         return stdin
 
-    def heredoc(self, script: Script, node: Node) -> str:
-        parts = {child.type: child for child in node.children}
-        if not (body := parts.get("heredoc_body")):
-            return UNKNOWN
-        return self.interpolate(script, body, body.start_byte, body.end_byte, str)
+    def heredoc(self, body: str, is_quoted: bool) -> str:
+        runs_commands = "$(" in body or "`" in body
+        if is_quoted or not (runs_commands or "$" in body):
+            return body
+        # It expands like a string in which a double quote means nothing, except inside a substitution.
+        script = self.parse('"' + body.replace('"', UNKNOWN if runs_commands else '\\"') + '"')
+        string = script.root.named_descendant_for_byte_range(0, 1)
+        return self.word(script, string) if string and not script.root.has_error else UNKNOWN
 
     # Words
 
@@ -253,24 +258,20 @@ class _Shell:
             case "ansi_c_string" if "\\" not in text:
                 return text[2:-1]
             case "string":
-                return self.interpolate(
-                    script, node, node.start_byte + 1, node.end_byte - 1, words.double_quoted
-                )
+                return self.interpolate(script, node)
             case "concatenation" | "command_name":
                 return "".join(self.word(script, child) for child in node.children)
         return words.substituted(self.value(script, node))
 
-    def interpolate(
-        self, script: Script, node: Node, start: int, end: int, plain: Callable[[str], str]
-    ) -> str:
-        pieces = []
+    def interpolate(self, script: Script, node: Node) -> str:
+        pieces, start = [], node.start_byte + 1
         for child in node.named_children:
-            if not child.type.endswith("_content"):
+            if child.type != "string_content":
                 text = script.text(child)
                 begins = child.start_byte + len(text) - len(text.lstrip(" \t\n"))  # It can swallow blanks.
-                pieces += [plain(script.between(start, begins)), self.value(script, child)]
+                pieces += [words.double_quoted(script.between(start, begins)), self.value(script, child)]
                 start = child.end_byte
-        return "".join(pieces) + plain(script.between(start, end))
+        return "".join(pieces) + words.double_quoted(script.between(start, node.end_byte - 1))
 
     def value(self, script: Script, node: Node) -> str:
         if node.type == "command_substitution":
