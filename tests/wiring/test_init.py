@@ -5,6 +5,7 @@ import os
 import pty
 import shlex
 import subprocess
+import tomllib
 
 import pytest
 
@@ -93,7 +94,8 @@ def test_other_tools_entries_and_comments_stay(project, goalroom):
         '\t\t"db": {"command": "db"}, // Staging.\n\t\t"goalroom": {\n'
         in (project.root / ".mcp.json").read_text()
     )
-    assert (project.root / ".codex/config.toml").read_text().startswith(THEIRS[".codex/config.toml"])
+    config = (project.root / ".codex/config.toml").read_text().splitlines()
+    assert set(THEIRS[".codex/config.toml"].splitlines()) < set(config)
     assert (project.root / ".claude/commands/todo.md").read_text() == THEIRS[".claude/commands/todo.md"]
     assert "get_goal_todos" in (project.root / ".claude/commands/room-todo.md").read_text()
     assert "Claude Code skips .mcp.json, for a comment" in output
@@ -111,6 +113,18 @@ def test_uninstall_keeps_what_the_user_changed_since(project, goalroom, memory):
     assert [
         path for path, (_, content) in snapshot(project).items() if content and b"goalroom" in content
     ] == []
+
+
+@pytest.mark.parametrize(("theirs", "expected"), [("", 10_000), ("mcp_optional_startup_grace_ms = 5\n", 5)])
+def test_codex_waits_for_the_server_unless_the_user_said_how_long(project, goalroom, theirs, expected):
+    config = project.write(
+        ".codex/config.toml", text := f"{theirs}# The screen.\n[tui]\nanimations = false\n"
+    )
+    goalroom("init", *ALL)
+    assert tomllib.loads(config.read_text())["mcp_optional_startup_grace_ms"] == expected
+    config.write_text(config.read_text().replace("false", "true"))
+    goalroom("uninstall")
+    assert config.read_text().split() == text.replace("false", "true").split()
 
 
 def test_one_host_can_be_taken_out_alone(project, goalroom):

@@ -15,7 +15,7 @@ from goalroom.hosts import claude, codex, pi
 from goalroom.hosts.events import SERVER
 from goalroom.hosts.wiring import texts
 from goalroom.hosts.wiring.files import read_text
-from goalroom.hosts.wiring.pieces import MARK, Hooks, Items, Member, OwnFile, Piece, Settings, lookup
+from goalroom.hosts.wiring.pieces import MARK, Default, Hooks, Items, Member, OwnFile, Piece, Settings, lookup
 
 _OUR_COMMAND = re.compile(r"""(?:^|[/\s'"])goalroom['"]? (?:hook|status --line)(?: |$)""")
 _TOOLS_RULE = f"mcp__{SERVER}"
@@ -81,8 +81,11 @@ def _codex(setup: Setup) -> list[Piece]:
     def as_skill(kind: str, name: str) -> str:
         return texts.command(kind, f"what follows ${name} in their message.", {"name": name})
 
+    # Otherwise Codex sends its first request after a second, without our tools.
+    grace = Default("mcp_optional_startup_grace_ms", 10_000)
+    server = Member(("mcp_servers", SERVER), codex.server_entry(setup.program))
     return [
-        Settings(".codex/config.toml", [Member(("mcp_servers", SERVER), codex.server_entry(setup.program))]),
+        Settings(".codex/config.toml", [grace, server]),
         Settings(".codex/hooks.json", [Hooks(codex.hook_entries(setup.program), runs_goalroom)]),
         OwnFile(".codex/skills/goalroom/SKILL.md", texts.skill(setup.activation)),
         *_commands(setup, ".codex/skills/{}/SKILL.md", as_skill),

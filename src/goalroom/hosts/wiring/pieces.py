@@ -1,6 +1,6 @@
 """The kinds of file that wiring touches. Each can add itself to a text and take itself out again."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from goalroom.hosts.wiring.jsonc import JsonDocument, Keys
@@ -38,6 +38,21 @@ class Member(NamedTuple):
         if present is not None and self.is_ours(present):
             document.remove(self.keys)
             _prune(document, self.keys[:-1], original)
+
+
+class Default(NamedTuple):
+    """A setting of the host's own, given a value unless the user has chosen one."""
+
+    key: str
+    value: Any
+
+    def add(self, document: Document) -> None:
+        if self.key not in document.data:
+            document.put([self.key], self.value)
+
+    def drop(self, document: Document, original: dict[str, Any]) -> None:
+        if document.data.get(self.key) == self.value and self.key not in original:
+            document.remove([self.key])
 
 
 class Items(NamedTuple):
@@ -111,7 +126,7 @@ class Settings(NamedTuple):
     """A file that the user and other tools also write."""
 
     path: str
-    entries: list[Member | Items | Hooks]
+    entries: Sequence[Member | Default | Items | Hooks]
 
     def wired(self, text: str | None) -> str:
         document = self.parse(text)
