@@ -113,6 +113,17 @@ def test_the_board_holds_three_until_the_user_allows_up_to_twelve(crew):
     assert fourth.claim("docs").revision == 1
 
 
+def test_a_launched_team_has_room_for_all_its_members(project):
+    workers = [{"name": f"w{n}", "role": "worker", "parent": "lead", "command": ["true"]} for n in range(13)]
+    members = [{"name": "lead", "role": "lead", "command": ["true"]}, *workers]
+    project.user.call("form_team", {"team": {"name": "crew", "members": members}})
+    for member in members:
+        project.user.call("note_move", {"seat": member["name"], "move": "start"})
+        project.api(member["name"]).claim_boundary(title="Work", paths=["lib"])
+    with refused("board_full"):
+        project.seat("stranger", "lead").claim_boundary(title="Work", paths=["docs"])
+
+
 def test_a_release_leaves_a_receipt_and_frees_the_action(crew):
     crew.ada.claim(actions=["migrate"])
     crew.ada.release_boundary(final_status="superseded")

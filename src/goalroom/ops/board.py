@@ -31,6 +31,7 @@ from goalroom.store.tables.board import (
     notices_of,
     taken_from,
 )
+from goalroom.store.tables.teams import size_of_team
 from goalroom.workspace.paths import normalise
 
 Revision = Annotated[int, Meta(ge=0), UNLISTED]
@@ -59,7 +60,8 @@ def claim_boundary(call: Call, request: Claim) -> Claimed:
     others = {boundary.seat: boundary for boundary in boundaries(tx)}
     old = others.pop(seat.name, None)
     rules.check_revision(old.revision if old else 0, request.expected_revision)
-    limit, coordinator = call.settings.max_boundaries, board_state.coordinator(tx)
+    limit = max(call.settings.max_boundaries, size_of_team(tx, seat.name))
+    coordinator = board_state.coordinator(tx)
     current = rules.without_lapsed(old or Boundary(seat.name, ""), others.values(), coordinator)
     new = rules.revise(
         replace(current, root=call.place.root, epoch=board_state.lease_to_watch(call, seat)),
