@@ -1,6 +1,6 @@
 """What a launched team costs: scripted workers take TODOs through `goalroom run`, over MCP.
 
-    python benchmarks/teams.py [--workers 32] [--todos 500]
+    uv run python -m benchmarks.teams [--workers 32] [--todos 500]
 
 Each TODO is delegated, written, checked, claimed, merged on a checked tree and accepted. The agents answer
 at once and the check is `true`, so nearly all of the time is Goalroom's and git's.

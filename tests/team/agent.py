@@ -116,8 +116,8 @@ def hand_in(started, files):
     # A replacement does only what is missing, so work that was lost would show.
     write(dict(list(files.items())[1:]) if QUIRK == "hangs" else files)
     must("run_checks", todo_path=started["todo_path"])
-    must("return_goal_todo_claim", expected_attempt_id=started["attemptId"], claim_text="Written.")
     must("submit_merge")
+    must("return_goal_todo_claim", expected_attempt_id=started["attemptId"], claim_text="Written.")
 
 
 def oracle():
@@ -181,12 +181,18 @@ def lead():
     hand_out(left, left)
     gather = len(left) if QUIRK == "gathers" else 1
     while any(left.values()):
-        queue = [each for each in paged("get_pool", "queue") if each["state"] in ("queued", "approved")]
-        if len(queue) >= gather:
+        # A claim follows its merge into the queue, so a claim that has none left is merged.
+        claimed = [row["assignee"] for row in paged("get_goal_todos", "todos", status="claim_returned")]
+        queue = paged("get_pool", "queue")
+        unmerged = {each["seat"] for each in queue}
+        ready = [each for each in queue if each["state"] in ("queued", "approved")]
+        if len(ready) >= gather:
             gather = 1
-            for candidate in filter(merge, queue):
-                settle(left[candidate["seat"]].pop(0))
-                hand_out(left, [candidate["seat"]])
+            unmerged -= {each["seat"] for each in ready if merge(each)}
+        idle = [seat for seat in claimed if seat not in unmerged]
+        for seat in idle:
+            settle(left[seat].pop(0))
+        hand_out(left, idle)
         if any(left.values()):
             mail()
     finish()

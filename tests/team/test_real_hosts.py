@@ -101,8 +101,8 @@ def assign(lead, **files):
 
 
 def hand_in(worker, started):
-    worker.call("return_goal_todo_claim", expected_attempt_id=started["attemptId"], claim_text="Written.")
     assert worker.call("submit_merge")["state"] == "queued"
+    worker.call("return_goal_todo_claim", expected_attempt_id=started["attemptId"], claim_text="Written.")
     rest(worker)
 
 

@@ -14,7 +14,7 @@ from goalroom.core import goals
 from goalroom.core.checks import check_runnable
 from goalroom.core.plan_text import MAX_OBJECTIVE, fits, some, tidy
 from goalroom.core.refusal import LATER, Refusal, invalid
-from goalroom.core.seats import ONLY_USER, check_role
+from goalroom.core.seats import LEADERS, ONLY_USER, check_role
 from goalroom.core.teams import Member, Team, bad_team, check_launchable
 from goalroom.live import pulse
 from goalroom.ops.base.session import Session
@@ -104,7 +104,8 @@ class Launcher:
     def _post(self, member: Member) -> Post:
         main, team = self.session.place, self.team
         is_worker = member.role == "worker"
-        works_alone = member.role == "lead" and not team.under(member.name, "worker")
+        has_hands = team.under(member.name, "worker") or team.under(member.name, "lead")
+        works_alone = member.role in LEADERS and not has_hands
         return Post(
             member,
             main,
