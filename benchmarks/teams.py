@@ -12,7 +12,6 @@ import os
 import resource
 import subprocess
 import sys
-import tempfile
 import time
 from collections import Counter
 from contextlib import suppress
@@ -21,12 +20,14 @@ from pathlib import Path
 import psutil
 import tomlkit
 
+from benchmarks import rig
+
 AGENT = Path(__file__).parent.parent / "tests/team/agent.py"
 PARTS = {"goalroom mcp": "MCP servers", "goalroom.team.keeper": "keepers", "goalroom run": "supervisor"}
 SAMPLE_S = 1
 
 
-def prepare(folder: Path, workers: int, todos: int) -> dict[str, str]:
+def prepare(folder: Path, workers: int, todos: int) -> None:
     seats = [f"worker-{number}" for number in range(1, workers + 1)]
     plan = [
         {"title": f"Write part {n}", "seat": seat, "files": {f"{seat}/part_{n}.txt": f"{n}\n"}}
@@ -37,16 +38,14 @@ def prepare(folder: Path, workers: int, todos: int) -> dict[str, str]:
     agent = {"command": [sys.executable, str(AGENT), str(folder / "script.json"), "--mcp"]}
     team = {"limits": {"start_s": 600}, "seats": dict.fromkeys(["lead", *seats, "oracle"], agent)}
     (folder / "team.toml").write_text(tomlkit.dumps(team))
-    (folder / ".gitconfig").write_text("[user]\nname = Benchmark\nemail = benchmark@example.invalid\n")
-    env = {"HOME": str(folder), "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     (folder / "repo").mkdir()
     for command in (
         "git init -q",
         "git commit -q --allow-empty -m Start",
         f"goalroom config max_fanout {todos}",
     ):
-        subprocess.run(command.split(), cwd=folder / "repo", env=env, check=True, capture_output=True)
-    return env
+        subprocess.run(command.split(), cwd=folder / "repo", check=True, capture_output=True)
 
 
 def part_of(process: psutil.Process) -> str | None:
@@ -73,14 +72,14 @@ def cpu_of_children() -> float:
 
 
 def measure(folder: Path, workers: int, todos: int) -> list[tuple[str, str, str]]:
-    env = prepare(folder, workers, todos)
+    prepare(folder, workers, todos)
     argv = ["goalroom", "run", "Write every part", "--check", "true", "--team", "../team.toml"]
     argv += ["--headless", "--yes", "--json"]
     peak_bytes: Counter[str] = Counter()
     cpu_s: dict[tuple[str, int], float] = {}
     cpu_before, began = cpu_of_children(), time.time()
     with (folder / "progress").open("w") as progress:
-        run = psutil.Popen(argv, cwd=folder / "repo", env=env, stdout=subprocess.PIPE, stderr=progress)
+        run = psutil.Popen(argv, cwd=folder / "repo", stdout=subprocess.PIPE, stderr=progress)
     while run.poll() is None:
         sample(run, peak_bytes, cpu_s)
         with suppress(psutil.TimeoutExpired):
@@ -123,11 +122,9 @@ def main() -> None:
     parser.add_argument("--workers", type=int, default=32)
     parser.add_argument("--todos", type=int, default=500)
     given = parser.parse_args()
-    with tempfile.TemporaryDirectory(prefix="goalroom-") as folder:
-        rows = measure(Path(folder), given.workers, given.todos)
-    print(f"| {given.workers} workers, {given.todos} TODOs | In all | Per TODO |\n|---|---:|---:|")
-    for row in rows:
-        print(f"| {' | '.join(row)} |")
+    with rig.isolated() as folder:
+        rows = measure(folder, given.workers, given.todos)
+    rig.print_table((f"{given.workers} workers, {given.todos} TODOs", "In all", "Per TODO"), rows)
 
 
 if __name__ == "__main__":
