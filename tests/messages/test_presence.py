@@ -85,6 +85,15 @@ def test_a_wait_on_a_receiver_that_died_is_never_a_success(office):
     assert asking.result()["code"] == "message_lost"
 
 
+def test_a_lost_acknowledgement_does_not_make_an_accepted_message_a_failure(office, monkeypatch):
+    lead, ann = office.hold("lead", "ann")
+    transport = lead.post.links.wire.transport
+    request = transport.request
+    monkeypatch.setattr(transport, "request", lambda *arguments: request(*arguments)[:0])
+    assert lead.ask("ann")["status"] == "waiting"
+    assert len(ann.mail()) == 1
+
+
 def test_the_sender_lets_go_of_a_body_once_it_is_shown(office):
     lead, ann = office.hold("lead", "ann")
     msg_id = lead.ask("ann")["msgId"]

@@ -32,28 +32,36 @@ class Outbox:
 
     def send(self, letter: Letter, places: list[Address]) -> Answer:
         message = letter.message
-        force = message.urgency == "force"
         self._bodies[message.id], self._watched[message.id] = letter, message
-        lifetime_s = (message.expires_at - message.sent_at) / 1000
         try:
-            everywhere = message.receiver == USER and not message.reply_to
-            answer = self._links.ask(
-                message.receiver, places, letter, links.ACK_TIMEOUT_S, local=force, everywhere=everywhere
-            )
-        except Refusal as refusal:
+            answer = self._transmit(letter, places)
+        except Refusal:
             self._forget(message.id)
-            if refusal.code == "peer_offline" and self._is_held(message.receiver):
-                networked = self._links.network is not None
-                explain = routing.force_not_local if force and networked else links.out_of_reach
-                raise explain(message.receiver) from None
             raise
         if answer.shown:
             self._drop_body(message)
         if message.id in self._watched:
+            lifetime_s = (message.expires_at - message.sent_at) / 1000
             self._timers.set(("sent", message.id), lifetime_s, lambda: self._expire(message))
         if self._links.network:  # The receiver wrote its own clone's ledgers.
             self._recorder.update_ledgers()
         return answer
+
+    def _transmit(self, letter: Letter, places: list[Address]) -> Answer:
+        message = letter.message
+        force, everywhere = message.urgency == "force", message.receiver == USER and not message.reply_to
+        try:
+            return self._links.ask(
+                message.receiver, places, letter, links.ACK_TIMEOUT_S, local=force, everywhere=everywhere
+            )
+        except Refusal as refusal:
+            if refusal.code in ("peer_stale", "service_unavailable") and (stored := self._stored(message.id)):
+                # Only the receiver writes that record, so it was the acknowledgement that got lost.
+                return Answer(shown=stored.state != "accepted")
+            if refusal.code == "peer_offline" and self._is_held(message.receiver):
+                explain = routing.force_not_local if force and self._links.network else links.out_of_reach
+                raise explain(message.receiver) from None
+            raise
 
     def recall(self, msg_id: str) -> Letter | None:
         return self._bodies.get(msg_id)
@@ -78,10 +86,12 @@ class Outbox:
         return wait is not None
 
     def look_at(self, msg_id: str) -> None:
-        with self._recorder.reading() as tx:
-            message = tx.get(MESSAGES, msg_id)
-        if message:
+        if message := self._stored(msg_id):
             self._follow(message)
+
+    def _stored(self, msg_id: str) -> Message | None:
+        with self._recorder.reading() as tx:
+            return tx.get(MESSAGES, msg_id)
 
     def _expire(self, message: Message) -> None:
         gone = message.receiver != USER and not self._is_held(message.receiver)
