@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from goalroom import Refusal
 from tests.support import REPOSITORY, refused
 
 
@@ -187,3 +188,14 @@ def test_the_manuals_example_runs(team):
     script = re.search(r"```sh\n(.*?)```", manual, re.DOTALL)[1]
     subprocess.run(["sh", "-ec", script], cwd=team.project.root, check=True)
     assert team.project.git("show", "HEAD:src/export.py") == "SEPARATOR = ','"
+
+
+def test_an_owner_change_request_is_held_to_the_plan_and_changes_nothing(pool):
+    ask = {"kind": "OWNER_CHANGE_REQUEST", "body": "Please rename it", "requested_paths": ["b/two.txt"]}
+    with pytest.raises(Refusal, match="oracle"):
+        pool.team.ann.post_goal_room(**ask, owner_worker="oracle")
+    request = pool.team.ann.post_goal_room(**ask).request_id
+    pool.team.bob.decide_request(request_id=request, decision="approve", reason="I will")
+    pool.write("ann", "b/two.txt")
+    with refused("path_not_owned"):
+        pool.submit("ann")

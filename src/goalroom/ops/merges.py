@@ -15,7 +15,7 @@ from goalroom.core.plan_text import shorten, tidy
 from goalroom.core.pools import Assignment
 from goalroom.core.records import replace
 from goalroom.core.refusal import LATER, Refusal, invalid
-from goalroom.core.seats import MEMBERS, REVIEWERS
+from goalroom.core.seats import MEMBERS, PLANNERS, REVIEWERS
 from goalroom.core.todos import Todo
 from goalroom.ops import delegation
 from goalroom.ops.base import applying, owning, targets, verifying
@@ -24,7 +24,7 @@ from goalroom.ops.base.declare import Count, Id, Lines, Text, mutation, procedur
 from goalroom.ops.base.results import Part, Result, page_of
 from goalroom.ops.base.session import need_seat
 from goalroom.ops.base.targets import OfGoal
-from goalroom.ops.pools import IN_POOL, Member, OfSeat, check_parent, need_assignment
+from goalroom.ops.pools import Member, OfSeat, check_parent, need_assignment
 from goalroom.store.tables.goals import GOALS, TODOS
 from goalroom.store.tables.pools import ASSIGNMENTS, CANDIDATES, POOLS
 
@@ -46,10 +46,9 @@ class Submitted(Result):
     risks: tuple[str, ...] = ()
 
 
-@mutation(Submit, IN_POOL)
+@mutation(Submit, PLANNERS | {"worker"})
 def submit_merge(call: Call, request: Submit) -> Submitted:
-    """Commit your pool worktree and queue it for your parent to merge. From your own clone, name the
-    commit that you pushed."""
+    """Commit your pool worktree (or name a pushed commit) for your parent to merge."""
     tx, own = call.tx, need_assignment(call, request.seat)
     goal = tx.need(GOALS, own.goal_id)
     if bool(request.commit) == bool(own.root):
@@ -137,8 +136,7 @@ class Decided(Result):
 
 @procedure(Decide, REVIEWERS)
 def decide_merge(call: Call, request: Decide) -> Decided:
-    """The parent: approve, reject or needs_oracle; then apply, which merges if checks pass on the merged
-    tree (all approved together, if no candidate_id). An oracle: pass or fail."""
+    """The parent approves, then applies (with no candidate_id, all approved). An oracle passes or fails."""
     if request.decision == "apply":
         applied = applying.apply(call, lambda: _approved(call, request))
         return Decided("merged", [candidate.id for candidate in applied], applied[0].merge_commit)
@@ -244,7 +242,7 @@ Section = Literal["queue", "assignments", "checks", "changed_files"]
 
 @query(GetPool, MEMBERS)
 def get_pool(call: Call, request: GetPool) -> PoolView:
-    """Who owns what, and the merge queue; or one candidate, whose changes `git diff BASE COMMIT` shows."""
+    """Owners and the merge queue, or one candidate (see `git diff BASE COMMIT`)."""
     rows: list[tuple[Section, object]]
     if request.candidate_id:
         candidate = _need_candidate(call, request.candidate_id)

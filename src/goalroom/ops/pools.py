@@ -13,7 +13,7 @@ from goalroom.core.plan_text import tidy
 from goalroom.core.pools import MAX_PATHS, MAX_SEATS, Assignment, Pool
 from goalroom.core.records import replace
 from goalroom.core.refusal import LATER, NEVER, Refusal, invalid
-from goalroom.core.seats import PLANNERS, Roles
+from goalroom.core.seats import ONLY_USER, PLANNERS
 from goalroom.ops import delegation
 from goalroom.ops.base import owning, targets, verifying
 from goalroom.ops.base.call import Call
@@ -26,8 +26,6 @@ from goalroom.store.tables.goals import GOALS
 from goalroom.store.tables.pools import ASSIGNMENTS, POOLS, assignments
 from goalroom.workspace.paths import normalise
 from goalroom.workspace.place import Place
-
-IN_POOL: Roles = PLANNERS | {"worker"}
 
 
 class Share(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -56,8 +54,7 @@ class Planned(Result):
 
 @mutation(PlanPool, PLANNERS)
 def plan_pool(call: Call, request: PlanPool) -> Planned:
-    """Give each of your workers a git worktree and paths that only it may change. Call again to
-    change the named seats. todo_id also delegates that TODO."""
+    """Give each named worker a git worktree and paths that only it may change."""
     plan, tx = Plan.open(call, request), call.tx
     goals.check_status(plan.goal, goals.WORKABLE)
     pool = tx.get(POOLS, plan.goal.id) or _open(call, plan.goal)
@@ -160,7 +157,7 @@ class Updated(Result):
     next: str | None = None
 
 
-@procedure(OfSeat, IN_POOL)
+@procedure(OfSeat, ONLY_USER | {"worker"})
 def update_worktree(call: Call, request: OfSeat) -> Updated:
     """Commit your pool worktree and merge the pool's branch into it."""
 
