@@ -155,7 +155,7 @@ class Started(Result):
 
 @mutation(Start, DOERS)
 def start_goal_todo(call: Call, request: Start) -> Started:
-    """Take your assigned TODO, or else the next that is ready."""
+    """Take your TODO, or the next ready one."""
     caller = call.caller
     goal = targets.need_goal(call, request)
     targets.check_cas(call, request.cas, goal)
@@ -281,8 +281,7 @@ class Returned(Result):
 
 @mutation(Return, DOERS)
 def return_goal_todo_claim(call: Call, request: Return) -> Returned:
-    """Hand in your attempt for review. Name the paths that you changed and, from another
-    clone, the commit that you pushed."""
+    """Hand in your attempt. Name the paths changed, or a pushed commit."""
     plan, todo, attempt = need_attempt(call, request.expected_attempt_id, request)
     caller = call.caller
     if caller.name != attempt.seat and (attempt.seat or caller.parent != attempt.parent):

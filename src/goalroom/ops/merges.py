@@ -1,7 +1,7 @@
 """The merge queue: workers submit, oracles judge what is risky, and the parent decides."""
 
 import os
-from typing import Literal
+from typing import Annotated, Literal
 
 from msgspec import field
 
@@ -20,11 +20,22 @@ from goalroom.core.todos import Todo
 from goalroom.ops import delegation
 from goalroom.ops.base import applying, owning, targets, verifying
 from goalroom.ops.base.call import Call
-from goalroom.ops.base.declare import Count, Id, Lines, Text, mutation, procedure, query
+from goalroom.ops.base.declare import (
+    TERSE,
+    UNLISTED,
+    Count,
+    Id,
+    Lines,
+    Request,
+    Text,
+    mutation,
+    procedure,
+    query,
+)
 from goalroom.ops.base.results import Part, Result, page_of
 from goalroom.ops.base.session import need_seat
-from goalroom.ops.base.targets import OfGoal
-from goalroom.ops.pools import Member, OfSeat, check_parent, need_assignment
+from goalroom.ops.base.targets import Name, OfGoal
+from goalroom.ops.pools import Member, check_parent, need_assignment
 from goalroom.store.tables.goals import GOALS, TODOS
 from goalroom.store.tables.pools import ASSIGNMENTS, CANDIDATES, POOLS
 
@@ -32,10 +43,11 @@ _OPEN = (*PENDING, *RETURNED)
 _IS_OPEN = f"status IN ({', '.join('?' * len(_OPEN))})"
 
 
-class Submit(OfSeat, frozen=True):
+class Submit(Request, frozen=True):
+    seat: Annotated[Id, UNLISTED] | None = None
     summary: Text | None = None
-    validation_commands: Lines | None = None
-    risk_level: Risk | None = None
+    validation_commands: Annotated[Lines, UNLISTED] | None = None
+    risk_level: Annotated[Risk, TERSE] | None = None
     commit: delegation.Commit | None = None
 
 
@@ -48,7 +60,7 @@ class Submitted(Result):
 
 @mutation(Submit, PLANNERS | {"worker"})
 def submit_merge(call: Call, request: Submit) -> Submitted:
-    """Commit your pool worktree (or name a pushed commit) for your parent to merge."""
+    """Queue your worktree, or a pushed commit, to be merged."""
     tx, own = call.tx, need_assignment(call, request.seat)
     goal = tx.need(GOALS, own.goal_id)
     if bool(request.commit) == bool(own.root):
@@ -213,6 +225,8 @@ def _approved(call: Call, request: Decide) -> list[Candidate]:
 
 
 class GetPool(OfGoal, frozen=True):
+    goal_id: Annotated[Name, UNLISTED] | None = None
+    scope: Annotated[Name, UNLISTED] | None = None
     candidate_id: Id | None = None
     cursor: Count | None = None
 
@@ -242,13 +256,14 @@ Section = Literal["queue", "assignments", "checks", "changed_files"]
 
 @query(GetPool, MEMBERS)
 def get_pool(call: Call, request: GetPool) -> PoolView:
-    """Owners and the merge queue, or one candidate (see `git diff BASE COMMIT`)."""
+    """Owners and the merge queue, or one candidate."""
     rows: list[tuple[Section, object]]
     if request.candidate_id:
         candidate = _need_candidate(call, request.candidate_id)
         root = verifying.at_commit(candidate.commit)
         base = candidate.base or owning.work_in(call, applying.assignment_for(call, candidate), root).base
-        view = PoolView(queue=[_queued(candidate)], base=base, next=WAY_ON[candidate.status])
+        step = f"`git diff BASE COMMIT` shows the changes. {WAY_ON[candidate.status]}"
+        view = PoolView(queue=[_queued(candidate)], base=base, next=step)
         commands = applying.checks_for(call, call.tx.need(GOALS, candidate.goal_id), [candidate])
         changes = verifying.changes_between(call, root, base, candidate.commit)
         rows = [("checks", command) for command in commands]

@@ -17,7 +17,7 @@ from goalroom.core.seats import ONLY_USER, PLANNERS
 from goalroom.ops import delegation
 from goalroom.ops.base import owning, targets, verifying
 from goalroom.ops.base.call import Call
-from goalroom.ops.base.declare import Id, Line, Request, mutation, procedure
+from goalroom.ops.base.declare import UNLISTED, Id, Line, Request, mutation, procedure
 from goalroom.ops.base.plan import Plan
 from goalroom.ops.base.results import Part, Result
 from goalroom.ops.base.session import need_seat
@@ -147,8 +147,8 @@ def check_parent(call: Call, seat: str, goal_id: str) -> None:
         raise Refusal("forbidden", f"Only {seat}'s parent may do this.", f"Leave it to {parent}.", NEVER)
 
 
-class OfSeat(Request, frozen=True):
-    seat: Id | None = None
+class Update(Request, frozen=True):
+    seat: Annotated[Id, UNLISTED] | None = None
 
 
 class Updated(Result):
@@ -157,9 +157,9 @@ class Updated(Result):
     next: str | None = None
 
 
-@procedure(OfSeat, ONLY_USER | {"worker"})
-def update_worktree(call: Call, request: OfSeat) -> Updated:
-    """Commit your pool worktree and merge the pool's branch into it."""
+@procedure(Update, ONLY_USER | {"worker"})
+def update_worktree(call: Call, request: Update) -> Updated:
+    """Merge the pool's branch into your worktree."""
 
     def load() -> tuple[Pool, str, "workspace.work.Work"]:
         with call.reading() as tx:

@@ -1,6 +1,5 @@
 """Who owns which paths, and who is confined to which worktree."""
 
-
 from goalroom import workspace
 from goalroom.core import pools
 from goalroom.core.goals import Goal
@@ -71,7 +70,7 @@ def require_merged(call: Call, goal: Goal) -> None:
         raise Refusal(
             "unmerged_work",
             f"The work of {listed(waiting)} is not merged.",
-            "Call submit_merge for each seat, then decide_merge to approve and apply. To go on without a "
+            "Call submit_merge with each `seat`, then decide_merge to approve and apply. To go on without a "
             "seat's work, take its paths away with plan_pool.",
             LATER,
         )
