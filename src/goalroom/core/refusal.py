@@ -2,8 +2,6 @@
 
 from typing import Any, Literal
 
-from msgspec import to_builtins
-
 Retry = Literal["fix_input", "after_context_change", "never"]
 LATER: Retry = "after_context_change"
 NEVER: Retry = "never"
@@ -23,6 +21,8 @@ class Refusal(Exception):
         self.details = details
 
     def as_result(self) -> dict[str, Any]:
+        from msgspec import to_builtins  # Every hook imports this module, and must start fast.
+
         return {
             "status": "error",
             "code": self.code,

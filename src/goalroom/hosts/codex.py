@@ -1,9 +1,12 @@
-"""Codex. Each thread, a subagent's too, has a server of its own."""
+"""Codex. Its threads, which include subagents, may share one server or have one each."""
+
+import shlex
 
 import msgspec
 from msgspec import Struct
 
 from goalroom.core.guard import ToolUse
+from goalroom.core.network import SECRET_SETTINGS
 from goalroom.hosts import dialect
 from goalroom.hosts.dialect import Json, tool_hook
 from goalroom.hosts.events import Event, Identity, Kind, Origin
@@ -12,10 +15,22 @@ NAME = "codex"
 CLIENT = "codex-mcp-client"
 CONTEXT_CHARS = 8_000
 
-KINDS: dict[str, Kind] = {**dialect.KINDS, "Interrupt": "abort", "PostModelRequest": "usage"}
+KINDS: dict[str, Kind] = {
+    **dialect.KINDS,
+    "Interrupt": "abort",
+    "PostModelRequest": "usage",
+    "SessionEnd": "end",
+}
 TOOL_TIMEOUT_S = 3600
 # Codex starts servers with almost no environment.
-FORWARDED = ["CODEX_HOME", "GOALS_STATE_DIR", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "VIRTUAL_ENV"]
+FORWARDED = [
+    "CODEX_HOME",
+    "GOALS_STATE_DIR",
+    "XDG_CONFIG_HOME",
+    "XDG_DATA_HOME",
+    "VIRTUAL_ENV",
+    *SECRET_SETTINGS,
+]
 
 render = dialect.render
 
@@ -44,7 +59,9 @@ def hook_entries(program: list[str]) -> dict[str, list[Json]]:
         "Stop": ["turn_id", "last_assistant_message"],
         "Interrupt": ["turn_id"],
     }
-    return {event: [{"hooks": [tool_hook(*names)]}] for event, names in fields.items()}
+    hooks = {event: tool_hook(*names) for event, names in fields.items()}
+    hooks["SessionEnd"] = {"type": "command", "command": shlex.join([*program, "hook", NAME])}
+    return {event: [{"hooks": [hook]}] for event, hook in hooks.items()}
 
 
 class _Usage(Struct):

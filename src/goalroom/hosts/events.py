@@ -11,6 +11,7 @@ HOOK_TOOL = "hook"
 """Never listed, so no host offers it to its model."""
 
 Kind = Literal[
+    "attach",  # A session is open, but nothing can be said to its model yet.
     "start",  # The context is new: launch, resume, /clear or compaction.
     "prompt",
     "before_tool",
@@ -21,6 +22,8 @@ Kind = Literal[
     "failure",
     "leave",  # A subagent has finished.
     "idle",  # The host asks to be told when to wake its agent.
+    "glance",  # Only the HUD is wanted.
+    "end",  # One of the sessions that share a server is over.
 ]
 
 
@@ -58,6 +61,8 @@ class Reply(Struct, frozen=True):
     push: Literal["", "wake", "abort"] = ""
     notice: str = ""
     """For the user's eyes."""
+    hud: tuple[str, str] | None = None
+    """The progress line and its short form, for a host that lets us draw them."""
 
 
 class Origin(Struct, frozen=True):

@@ -17,7 +17,7 @@ CLIENT = "goalroom-pi"
 CONTEXT_CHARS = 16_000
 
 KINDS: dict[str, Kind] = {
-    "session_start": "start",
+    "session_start": "attach",
     "session_compact": "start",
     "before_agent_start": "prompt",
     "tool_call": "before_tool",
@@ -26,6 +26,8 @@ KINDS: dict[str, Kind] = {
     "agent_before_settle": "stop",
     "agent_aborted": "abort",
     "idle": "idle",
+    "brief": "start",
+    "glance": "glance",
 }
 
 
@@ -94,6 +96,7 @@ def render(event: Event, reply: Reply) -> Json:
         "continue": bool(reply.proceed),
         "push": reply.push,
         "notice": reply.notice,
+        "hud": reply.hud and dict(zip(("line", "footer"), reply.hud, strict=True)),
     }
     return {key: value for key, value in rendered.items() if value}
 

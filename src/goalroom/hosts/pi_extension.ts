@@ -11,6 +11,29 @@ const HOOK_TIMEOUT_MS = 30_000;
 const FIRST_TOOLS = ["create_goal", "get_goal", "get_board"];
 const MIRRORED = ["status", "code", "goalId", "todoId", "attemptId", "msgId", "revision"];
 const NOT_STARTED = { status: "blocked", reason: "session_not_started" };
+// Each verb of a slash command, as the words that the goalroom command takes.
+const COMMANDS: Record<string, { description: string; verbs: Record<string, string[]>; otherwise: string[] }> = {
+  goal: {
+    description: "Show, start, pause or resume the Goalroom goal",
+    verbs: {
+      "": ["goal"],
+      status: ["goal"],
+      help: ["goal", "--help"],
+      list: ["list"],
+      scopes: ["list"],
+      mode: ["goal", "mode"],
+      pause: ["goal", "pause"],
+      resume: ["goal", "resume"],
+      clear: ["goal", "clear", "--yes"],
+    },
+    otherwise: ["goal", "new"],
+  },
+  todo: {
+    description: "Show the TODO tree, or add to it",
+    verbs: { "": ["tree"], tree: ["tree"], view: ["tree"], help: ["todo", "--help"], add: ["todo", "add"] },
+    otherwise: ["todo", "add"],
+  },
+};
 
 type Json = Record<string, any>;
 
@@ -85,14 +108,14 @@ export default function (pi: ExtensionAPI) {
   let session: ExtensionContext | undefined;
   let attached: Server | undefined;
   let resting: string[] = [];
-  let listening = new AbortController();
+  let listening: AbortController | undefined;
   let answer = "";
   let complaint = "";
 
   const said = (content: string) => ({ customType: NAME, content, display: false });
 
-  function tell(text: string) {
-    session?.hasUI ? session.ui.notify(text, "warning") : console.error(text);
+  function tell(text: string, level: "info" | "warning" | "error" = "warning") {
+    session?.hasUI ? session.ui.notify(text, level) : console.error(text);
   }
 
   function start(): Server {
@@ -110,7 +133,6 @@ export default function (pi: ExtensionAPI) {
       tools.forEach(register);
       resting = tools.map((tool) => tool.name).filter((name) => !FIRST_TOOLS.includes(name));
       pi.setActiveTools(pi.getActiveTools().filter((name) => !resting.includes(name)));
-      void listen(server);
     }
     return server;
   }
@@ -128,7 +150,9 @@ export default function (pi: ExtensionAPI) {
   // pi blocks a tool when a handler throws, and a broken Goalroom must not stop the agent.
   async function hook(name: string, fields: Json = {}): Promise<Json> {
     try {
-      const reply = await ask(await connect(), name, fields, AbortSignal.timeout(HOOK_TIMEOUT_MS));
+      const server = await connect();
+      const reply = await ask(server, name, fields, AbortSignal.timeout(HOOK_TIMEOUT_MS));
+      if (session?.hasUI && !listening) void listen(server, (listening = new AbortController()));
       if (reply.notice) tell(reply.notice);
       if (reply.context || reply.block) offerAllTools();
       if (reply.hud) {
@@ -143,15 +167,14 @@ export default function (pi: ExtensionAPI) {
     }
   }
 
-  async function listen(server: Server) {
-    if (!session?.hasUI) return;
-    const { signal } = listening;
-    while (!signal.aborted) {
+  async function listen(server: Server, { signal }: AbortController) {
+    for (;;) {
       const reply = await ask(server, "idle", {}, signal).catch(() => undefined);
-      if (!reply?.push) return;
-      if (reply.push === "abort") session?.abort();
+      if (!reply?.push || !session) break;
+      if (reply.push === "abort") session.abort();
       else pi.sendMessage({ ...said("Goalroom has a message for you."), display: true }, { triggerTurn: true });
     }
+    listening = undefined;
   }
 
   function register(tool: Json) {
@@ -193,22 +216,28 @@ export default function (pi: ExtensionAPI) {
 
   pi.registerFlag("goalroom-seat", { description: "The Goalroom seat to occupy", type: "string" });
 
-  for (const [name, description] of Object.entries({
-    goal: "Show, start, pause or resume the Goalroom goal",
-    todo: "Show the TODO tree, or add to it",
-  })) {
+  for (const [name, { description, verbs, otherwise }] of Object.entries(COMMANDS)) {
     pi.registerCommand(name, {
       description,
       async handler(line: string, ctx: ExtensionContext) {
-        const { context } = await hook("command", { command: [name, ...line.split(/\s+/).filter(Boolean)] });
-        if (context) pi.sendMessage(said(context), { triggerTurn: true });
+        const [, text, scope] = line.trim().match(/^(.*?)(?:\s*--scope\s+(\S+))?$/s)!;
+        const [verb, ...rest] = text.split(/\s+/);
+        const [words, operands] = Object.hasOwn(verbs, verb) ? [verbs[verb], rest] : [otherwise, [text]];
+        const args = [...words, ...(scope ? ["--scope", scope] : []), ...(operands.length ? ["--", ...operands] : [])];
+        await hook("glance");
+        const { code, stdout, stderr } = await pi.exec(PROGRAM[0], [...PROGRAM.slice(1), ...args], { cwd: ctx.cwd });
+        tell((stdout + stderr).trim(), code ? "error" : "info");
+        await hook("glance");
+        if (!code && ["new", "resume"].includes(words[1])) {
+          const { context } = await hook("brief");
+          pi.sendMessage(said(`The user asks you to work on this goal.\n${context ?? ""}`), { triggerTurn: true });
+        }
       },
     });
   }
 
   pi.on("session_start", (_event, ctx) => {
     session = ctx;
-    listening = new AbortController();
     start();
     void hook("session_start");
   });
@@ -245,7 +274,7 @@ export default function (pi: ExtensionAPI) {
   });
 
   pi.on("session_shutdown", ({ reason }) => {
-    listening.abort();
+    listening?.abort();
     session = undefined;
     if (reason === "quit") kept.server?.close();
   });

@@ -1,57 +1,111 @@
-"""Which session an MCP call belongs to."""
+"""Whose server this is."""
 
 import os
+import re
 from contextlib import suppress
 
-from goalroom.core.refusal import Refusal
+import psutil
+
+from goalroom.core.refusal import LATER, Refusal
 from goalroom.core.seats import Role
+from goalroom.core.settings import Settings
+from goalroom.hosts import codex
+from goalroom.hosts.dialect import Json
+from goalroom.hosts.events import Origin
+from goalroom.hosts.known import BY_CLIENT, Host
+from goalroom.hosts.switchboard import Switchboard
+from goalroom.live import pulse
 from goalroom.ops.base import lineage
-from goalroom.ops.base.session import Session
+from goalroom.ops.base.session import Session, need_seat
+from goalroom.store.store import Store
+from goalroom.store.tables.project import SETTINGS
 from goalroom.workspace.place import Place
 
-HOSTS = {"claude-code": "claude", "codex-mcp-client": "codex", "pi": "pi"}
 _LAUNCHERS = frozenset({"uv", "uvx", "env", "sh", "dash", "bash", "zsh"})
 
 
 class Identity:
+    """A server is a new session unless an agent started it, in which case it is that agent."""
+
     def __init__(self, place: Place, seat: str | None) -> None:
-        self._anchor: lineage.Anchor | None = None
-        above = lineage.nearest(place.state)
-        if os.environ.get("GOALROOM_CHECK") or (above and above[0].pid != _host_pid()):
-            # An agent that starts a server of its own does not become someone else by it.
-            self._session = Session.for_process(place, seat)
-            return
-        self._session = Session(place, seat=seat, agent=f"mcp:{os.urandom(8).hex()}", leased=True)
-        if seat:
-            self._session.occupy()
+        self.switchboard: Switchboard | None = None
+        self._host_process = _host_process()
+        self._above = lineage.nearest(place.state)
+        self._is_settled = False
+        launched_as = next((above.seat for above in self._above if not above.agent), None)
+        is_own = not self._above or bool(launched_as and seat in (None, launched_as))
+        self._seat, self._is_launched = seat or launched_as, bool(launched_as)
+        self._store = Store(place.state)
+        self._session = Session(place, store=self._store, agent=f"mcp:{os.urandom(8).hex()}", leased=True)
+        if os.environ.get("GOALROOM_CHECK") or not (is_own or self._could_be_a_hosts()):
+            self._inherit()
+        elif is_own:
+            self._above = []
+            if self._seat:
+                self._session.move_to(self._seat)
 
     @property
     def seat(self) -> str | None:
-        return self._session.seat
+        """The seat whose tools are listed. None if there is none yet, or if several may share the list."""
+        is_shared = self.switchboard and self.switchboard.host is codex
+        return self._seat if is_shared else self._session.seat or self._seat
 
     def role(self, client: str | None) -> Role:
         with suppress(Refusal):  # The tools are still listed, so that a call can say what is wrong.
-            return self.session(client).caller().role
+            self.meet(client)
+            if self.switchboard is None:
+                return self._session.caller().role
+            if self.seat:
+                with self._store.read() as tx:
+                    return need_seat(tx, self.seat).role
         return "lead"
 
-    def session(self, client: str | None) -> Session:
-        session = self._session
-        if client in HOSTS and session.leased and not self._anchor:
-            session.host = HOSTS[client]
-            self._anchor = lineage.Anchor(
-                session.place.state, lineage.Above(_host_pid(), session.agent, session.seat, session.host)
-            )
-        return session
+    def settings(self) -> Settings:
+        with suppress(Refusal), self._store.read() as tx:
+            return tx.get(SETTINGS, "project") or Settings()
+        return Settings()
+
+    def meet(self, client: str | None) -> None:
+        """The client has named itself, which settles how its calls are read."""
+        if self._is_settled:
+            return
+        host = BY_CLIENT.get(client or "")
+        if self._above and not (host and self._runs(host)):
+            self._inherit()
+        elif host:
+            self.switchboard = Switchboard(host, self._session, self._host_process.pid, self._seat)
+        self._is_settled = True
+
+    def session(self, meta: Json) -> Session:
+        if not (board := self.switchboard):
+            return self._session
+        if self._is_launched and not board.has_guarded:
+            pulse.beat(self._session.place.state, self._seat or "", "unhooked")
+            message = "No hook has reached Goalroom, so this agent's writes would go unguarded."
+            raise Refusal("hooks_silent", message, "Stop, and ask the user to run `goalroom doctor`.", LATER)
+        return board.session_for(board.host.origin(meta) or Origin(""))
 
     def close(self) -> None:
-        if self._anchor:
-            self._anchor.release()
-        self._session.close()
+        (self.switchboard or self._session).close()
+        self._store.close()
+
+    def _inherit(self) -> None:
+        self._session, self._is_settled = Session.for_process(self._session.place, self._seat), True
+
+    def _could_be_a_hosts(self) -> bool:
+        """Beneath an agent, a server of one's own is for another Codex thread, or for a nested host."""
+        nearest = self._above[0]
+        if nearest.pid == self._host_process.pid:
+            return nearest.host == codex.NAME and "CODEX_THREAD_ID" not in os.environ
+        return bool(nearest.agent) and self._seat is None
+
+    def _runs(self, host: Host) -> bool:
+        words = " ".join([self._host_process.name(), *self._host_process.cmdline()[:2]])
+        return bool(re.search(rf"\b{host.NAME}\b", words))
 
 
-def _host_pid() -> int:
-    import psutil
-
+def _host_process() -> psutil.Process:
+    parents = psutil.Process().parents()
     return next(
-        (parent.pid for parent in psutil.Process().parents() if parent.name() not in _LAUNCHERS), os.getppid()
+        (parent for parent in parents if parent.name() not in _LAUNCHERS), psutil.Process(os.getppid())
     )

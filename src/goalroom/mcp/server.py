@@ -10,18 +10,25 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, cast
 
 import mcp_types as types
+import msgspec
 from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import NotificationOptions, Server
 from mcp.server.stdio import stdio_server
 
 from goalroom.core.refusal import LATER, NEVER, Refusal
 from goalroom.core.seats import SUBAGENT_ROLE, Role
+from goalroom.core.settings import ACTIVATION_TEXT, Activation
+from goalroom.hosts.dialect import Json
+from goalroom.hosts.events import HOOK_TOOL
+from goalroom.hosts.switchboard import is_quick
+from goalroom.live.cancel import Cancel
 from goalroom.mcp.identity import Identity
 from goalroom.mcp.stdio import claim_stdio
 from goalroom.ops.base import catalog
 from goalroom.ops.base.results import Result
 from goalroom.ops.base.running import Pending
 from goalroom.ops.base.schemas import schema_of
+from goalroom.ops.base.session import Session
 from goalroom.version import __version__
 
 Context = ServerRequestContext[Any, Any]
@@ -56,8 +63,13 @@ class Tools:
         return types.ListToolsResult(tools=tools_for(self._listed_role))
 
     async def call(self, context: Context, params: types.CallToolRequestParams) -> types.CallToolResult:
+        session: Session | None = None
         try:
-            session = self._identity.session(_client(context))
+            self._identity.meet(_client(context))
+            meta: Json = dict(params.meta or {})
+            if params.name == HOOK_TOOL:
+                return await self._hook(params.arguments or {}, meta)
+            session = self._identity.session(meta)
             if not catalog.find(params.name).listed:
                 step = "It is for people, through the goalroom command."
                 raise Refusal("forbidden", f"{params.name} is not a tool.", step, NEVER)
@@ -66,15 +78,33 @@ class Tools:
                 result = pending.quickly() or await self._in_thread(context, pending)
             finally:
                 await self._notice_new_role(context, pending)
-            return _reply(result.text(), result.as_object())
+            return _reply(*session.with_mail(result.text(), result.as_object()))
         except Refusal as refusal:
-            return _reply(refusal.text(), refusal.as_result(), is_error=True)
+            forms = refusal.text(), refusal.as_result()
+            return _reply(*(session.with_mail(*forms) if session else forms), is_error=True)
         except Exception as error:
             # Where it failed, and not the message, which could quote a body.
             frame = traceback.extract_tb(error.__traceback__)[-1]
             where = f"{type(error).__name__} in {frame.name}, line {frame.lineno}"
             fault = Refusal("internal_error", f"Goalroom failed: {where}.", "Tell the user.", LATER)
             return _reply(fault.text(), fault.as_result(), is_error=True)
+
+    async def _hook(self, payload: Json, meta: Json) -> types.CallToolResult:
+        board = self._identity.switchboard
+        if board is None or board.host.origin(meta):  # A host marks each call that its model makes.
+            raise Refusal("forbidden", "Only a host's hooks may call this.", "Use a listed tool.", NEVER)
+        event, cancel = board.host.read(payload, meta), Cancel()
+        if event is None or is_quick(event):
+            answer = board.answer(event, cancel) if event else {}
+        else:
+            try:
+                answer = await asyncio.get_running_loop().run_in_executor(
+                    self._threads, board.answer, event, cancel
+                )
+            finally:
+                cancel.set()
+        text = msgspec.json.encode(answer).decode()
+        return types.CallToolResult(content=[types.TextContent(type="text", text=text)])
 
     async def _in_thread(self, context: Context, pending: Pending) -> Result:
         loop, ticks = asyncio.get_running_loop(), itertools.count(1)
@@ -107,11 +137,11 @@ def _reply(text: str, result: dict[str, Any], *, is_error: bool = False) -> type
     return types.CallToolResult(content=[content], structured_content=result, is_error=is_error)
 
 
-async def _serve(tools: Tools) -> None:
+async def _serve(tools: Tools, activation: Activation) -> None:
     server: Server[Any] = Server(
         "goalroom",
         version=__version__,
-        instructions=INSTRUCTIONS,
+        instructions=f"{INSTRUCTIONS} Goal mode {ACTIVATION_TEXT[activation]}.",
         on_list_tools=tools.list,
         on_call_tool=tools.call,
     )
@@ -133,6 +163,6 @@ def serve(identity: Identity) -> None:
     gc.enable()
     with ThreadPoolExecutor(max_workers=64) as threads:
         try:
-            asyncio.run(_serve(Tools(identity, threads)))
+            asyncio.run(_serve(Tools(identity, threads), identity.settings().activation))
         except* (asyncio.CancelledError, BrokenPipeError):
             pass

@@ -2,8 +2,9 @@
 
 import json
 import queue
+import re
 
-from tests.hosts.rig.stage import PATIENCE_S
+from tests.hosts.rig.stage import PATIENCE_S, until
 
 
 class Agent:
@@ -45,8 +46,10 @@ class Agent:
     def call(self, tool, /, **arguments):
         """Call a Goalroom tool; returns the object that the model reads."""
         heard = self.use(self.host.tool(tool, arguments))
-        assert "{" in heard, heard
-        return json.JSONDecoder().raw_decode(heard, heard.index("{"))[0]
+        if refusal := re.search(r"^error (\w+): ", heard, re.MULTILINE):  # Claude Code shows an error's text.
+            return {"status": "error", "code": refusal[1]}
+        assert '{"' in heard, heard
+        return json.JSONDecoder().raw_decode(heard, heard.index('{"'))[0]
 
     def shell(self, command):
         return self.use(self.host.shell(command))
@@ -59,6 +62,15 @@ class Agent:
         for use in self.host.spawn(f"Help, <<{name}>>"):
             self.answer(use)
         return Agent(self.host, name)
+
+    def rests(self, text="Done."):
+        """End the turn, and see the host let it end."""
+        self.answer(text)
+        self.terminal.shows(text)
+        until(
+            lambda: self.asked or not self.host.is_busy(self.terminal.visible), lambda: self.terminal.screen
+        )
+        assert not self.asked, self.heard
 
     def prompt(self, text="Go on"):
         """The user types a line."""

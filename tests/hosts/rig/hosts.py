@@ -1,6 +1,7 @@
 """How to start each host against the stage's model, and how its model calls tools."""
 
 import json
+import re
 import subprocess
 from contextlib import suppress
 
@@ -22,8 +23,16 @@ class Host:
         self.stage = stage
         self.program = str(stage.bin / self.name)
 
+    def wire(self, *options):
+        self.stage.goalroom("init", "--host", self.name, *options)
+        self.trust()
+        return self
+
     def trust(self):
         """Record what a user would accept in the host's dialogs. Call it after `goalroom init`."""
+
+    def is_busy(self, screen):
+        return bool(re.search("esc to interrupt|Working", screen))
 
     def agent(self, name):
         """The model's side of a session that something else starts."""

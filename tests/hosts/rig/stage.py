@@ -6,33 +6,28 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import time
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
-import pytest
 
+from tests import support
 from tests.hosts.rig.model import Model
 
-PATIENCE_S = 60
+PATIENCE_S = int(os.environ.get("GOALROOM_TEST_PATIENCE_S", 60))
 
 
 def until(condition, describe=lambda: ""):
-    deadline = time.monotonic() + PATIENCE_S
-    while not (value := condition()):
-        assert time.monotonic() < deadline, f"Gave up waiting.\n{describe()}"
-        time.sleep(0.03)
-    return value
+    try:
+        return support.until(condition, PATIENCE_S)
+    except AssertionError:
+        raise AssertionError(f"Gave up waiting.\n{describe()}") from None
 
 
 def pinned_hosts():
     """The folder of the pinned hosts. A host on the developer's PATH is signed in, so it is never used."""
-    folder = os.environ.get("GOALROOM_TEST_HOSTS")
-    if not folder or not shutil.which("tmux"):
-        stop = pytest.fail if os.environ.get("CI") else pytest.skip
-        stop("Needs tmux, and GOALROOM_TEST_HOSTS set as tests/hosts/package.json says.")
-    return Path(folder).absolute()
+    support.need("tmux")
+    return Path(support.need("claude", os.environ.get("GOALROOM_TEST_HOSTS", ""))).parent.absolute()
 
 
 class Stage:
@@ -71,6 +66,13 @@ class Stage:
         assert not (check and done.returncode), done.stdout + done.stderr
         return done.stdout
 
+    def goalroom(self, *arguments):
+        return self.run(*support.GOALROOM, *arguments)
+
+    def call(self, tool, /, **arguments):
+        """An operation, called by the user."""
+        return json.loads(self.run(*support.GOALROOM, "call", tool, json.dumps(arguments), check=False))
+
     def commit(self):
         self.run("git", "add", "--all")
         self.run("git", "commit", "--allow-empty", "--message=Save")
@@ -103,12 +105,17 @@ class Terminal:
         keep = ("set-option", "-g", "remain-on-exit", "on", ";")
         size = ("-x", "200", "-y", "60")
         start = ("new-session", "-d", *size, "-c", str(cwd), "-P", "-F", "#{pane_id} #{pane_pid}")
-        self.pane, pid = stage.tmux("start-server", ";", *keep, *start, "env", *command).split()
+        env = ("env", "-i", "TERM=xterm-256color", *(f"{name}={value}" for name, value in stage.env.items()))
+        self.pane, pid = stage.tmux("start-server", ";", *keep, *start, *env, *command).split()
         self.process = psutil.Process(int(pid))
 
     @property
     def screen(self):
         return self.stage.tmux("capture-pane", "-p", "-J", "-S", "-200", "-t", self.pane).rstrip()
+
+    @property
+    def visible(self):
+        return self.stage.tmux("capture-pane", "-p", "-J", "-t", self.pane)
 
     def shows(self, text):
         until(lambda: text in self.screen, lambda: f"No {text!r} in:\n{self.screen}")

@@ -13,6 +13,8 @@ import msgspec
 from goalroom.store import locks
 from goalroom.store.sqlite import write_failed
 
+SESSION_VARIABLES = ("CLAUDE_CODE_SESSION_ID", "CODEX_THREAD_ID", "PI_SESSION_ID")
+
 
 class Above(NamedTuple):
     """Who the descendants of `pid` act as. With neither agent nor seat, they are a check."""
@@ -44,19 +46,22 @@ class Anchor:
 
 def nearest(state: str) -> list[Above]:
     """The anchors on the closest ancestor that has any. A host that serves several sessions has several."""
-    live = [path for path in _files(state) if locks.is_held(path)]
-    if not live:
+    if not (anchors := everyone(state)):
         return []
 
     import psutil
 
     for ancestor in psutil.Process().parents():
-        prefix = f"{ancestor.pid}."
-        if found := [
-            above for path in live if os.path.basename(path).startswith(prefix) for above in _read(path)
-        ]:
-            return found
-    return []
+        if found := [above for above in anchors if above.pid == ancestor.pid]:
+            # A launcher's anchor has done its work once the host that it started has one.
+            return [above for above in found if above.agent] or found
+    # A sandbox or a detached shell hides its ancestors. Naming a session can only cost the user's authority.
+    sessions = {os.environ.get(variable) for variable in SESSION_VARIABLES}
+    return [above for above in anchors if above.agent and above.agent.rpartition(":")[2] in sessions]
+
+
+def everyone(state: str) -> list[Above]:
+    return [above for path in _files(state) if locks.is_held(path) for above in _read(path)]
 
 
 def _files(state: str) -> list[str]:

@@ -1,0 +1,241 @@
+"""Follows one agent through its turns: briefs it, guards its tools, hands it mail and wakes it."""
+
+import threading
+import time
+from typing import Literal
+
+from msgspec.structs import replace
+
+from goalroom.core import briefing, mail
+from goalroom.core.goals import StopReason
+from goalroom.core.guard import ALLOW
+from goalroom.core.mail import Mail
+from goalroom.core.messages import Achieved, Rouse, Urgency
+from goalroom.core.refusal import Refusal
+from goalroom.hosts.events import SILENCE, Event, Reply
+from goalroom.hosts.known import Host
+from goalroom.hosts.loop import Loop, Turn
+from goalroom.hosts.transcript import Transcript
+from goalroom.live.cancel import Cancel
+from goalroom.ops.base.session import Session
+from goalroom.ops.briefing import situation
+from goalroom.ops.guard import judge, record_edits
+
+ABORT_WAIT_S = 1.5
+FORCED = "[goalroom] This call was not run: a force message has reached you. Act on that first."
+
+Phase = Literal[
+    "unknown",  # No hook has spoken yet.
+    "working",
+    "resting",
+    "roused",  # One wake is under way, so no other is sent.
+    "halted",  # The user stopped it, and only the user's word starts it again.
+]
+
+
+class Attendant:
+    def __init__(self, host: Host, session: Session) -> None:
+        self.session = session
+        self.briefed = False
+        self._host = host
+        self._loop = Loop(session)
+        self._transcript = Transcript()
+        self._turn: Turn | None = None
+        self._phase: Phase = "unknown"
+        self._has_lapsed = False
+        self._forced = False
+        self._listener: Cancel | None = None
+        self._can_abort = False
+        self._abort_due = False
+        self._changed = threading.Condition()
+        session.post.on_mail = self._on_mail
+        session.post.on_force = self._on_force
+
+    def handle(self, event: Event) -> Reply:
+        match event.kind:
+            case "attach":
+                self.briefed = False
+                self._enter("resting")
+            case "start":
+                self.briefed = False
+                if event.who.subagent:
+                    self._note(event)
+                return Reply(context=self._brief())
+            case "prompt" | "before_tool":
+                lapse = self._lapse()
+                reply = self._prompt(event) if event.kind == "prompt" else self._before_tool(event)
+                if lapse and reply.deny:
+                    return replace(reply, deny=_join(lapse, reply.deny))
+                return replace(reply, context=_join(lapse, reply.context))
+            case "after_tool":
+                return self._after_tool(event)
+            case "usage" if self._turn:
+                self._note(event).failed = event.failed
+            case "leave":
+                self._transcript.follow(event.transcript, from_start=True)
+                self._note(event)
+                self._end("stop")
+            case "stop":
+                return self._stop(event)
+            case "abort" | "failure":
+                return self._cut_short(event)
+        return SILENCE
+
+    @property
+    def is_working(self) -> bool:
+        return self._phase in ("working", "roused")
+
+    def close(self) -> None:
+        self._relieve()
+        self.session.close()
+
+    # Turns
+
+    def _prompt(self, event: Event) -> Reply:
+        notice, turn = "", self._turn
+        self._transcript.follow(event.transcript)
+        # A prompt typed during a turn keeps that turn's id. A new id means that the turn never stopped.
+        if turn and turn.id and turn.id != event.turn:
+            turn.tokens += self._transcript.new_tokens()
+            notice = self._end("error" if turn.failed else "aborted")
+        if self._phase != "roused":
+            self._loop.rearm()
+        is_new = self._turn is None
+        self._note(event)
+        self.briefed &= not notice
+        brief = self._brief()
+        mails = self._mail("normal" if is_new else "urgent", spent=len(brief))
+        return Reply(context=_join(brief, mails), notice=notice)
+
+    def _before_tool(self, event: Event) -> Reply:
+        self._note(event)
+        if self._forced:
+            self._forced = False
+            return Reply(deny=_join(FORCED, self._mail("urgent")))
+        verdict = judge(self.session, event.use) if event.use else ALLOW
+        if verdict.decision == "deny":  # No hook follows a denial, so urgent mail goes with it.
+            return Reply(deny=_join(verdict.text, self._mail("urgent", spent=len(verdict.text))))
+        return Reply(context=verdict.text)
+
+    def _after_tool(self, event: Event) -> Reply:
+        turn = self._note(event)
+        if event.use:
+            record_edits(self.session, event.use)
+        halt = self._loop.account_so_far(turn)
+        return Reply(context=_join(halt, self._mail("urgent", spent=len(halt))), notice=halt)
+
+    def _stop(self, event: Event) -> Reply:
+        self._note(event)
+        post = self.session.post
+        notice = self._end("stop")
+        post.auto_reply(event.answer)
+        if mails := self._mail("normal", "idle"):
+            reply = Reply(proceed=mails)
+        else:
+            reply = SILENCE if event.delegating or post.expecting() else self._loop.decide()
+        if reply.proceed:
+            self._turn = Turn(automatic=True, id=event.turn)
+        else:
+            self._enter("resting")
+        return replace(reply, notice=notice or reply.notice)
+
+    def _cut_short(self, event: Event) -> Reply:
+        self._note(event)
+        by_force = self._forced and self._can_abort
+        ending: StopReason = "error" if event.kind == "failure" else "stop" if by_force else "aborted"
+        notice = self._end(ending)
+        self.briefed &= not notice
+        self.session.post.auto_reply("", failed=True)
+        self._enter("halted" if ending == "aborted" else "resting")
+        return Reply(notice=notice)
+
+    def _note(self, event: Event) -> Turn:
+        """Any sign of work opens a turn, since another tool's hook may have refused the last stop."""
+        self._turn = turn = self._turn or Turn(automatic=self._phase == "roused")
+        turn.id = event.turn or turn.id
+        turn.last_seen = time.monotonic()
+        turn.tokens += event.tokens + self._transcript.new_tokens()
+        turn.cost += event.cost
+        self._phase = "working"
+        return turn
+
+    def _end(self, ending: StopReason) -> str:
+        turn, self._turn, self._forced, self._abort_due = self._turn, None, False, False
+        return self._loop.account(turn, ending) if turn else ""
+
+    def _lapse(self) -> str:
+        """An agent whose seat was taken over hears so at once, and not at its next call of our tools."""
+        try:
+            with self.session.store.read() as tx:
+                self.session.identify(tx, writing=True)
+        except Refusal as refusal:
+            if refusal.code != "lease_lost":
+                raise
+            is_news, self._has_lapsed = not self._has_lapsed, True
+            return f"[goalroom] {refusal.message} Leave its work to its new holder." if is_news else ""
+        self._has_lapsed = False
+        return ""
+
+    def _brief(self) -> str:
+        text = "" if self.briefed else briefing.brief(situation(self.session))
+        self.briefed |= bool(text)  # An agent that was alone hears of a goal or a peer at its next prompt.
+        return text
+
+    # Mail
+
+    def _mail(self, least: Urgency, rouse: Rouse = "never", spent: int = 0) -> str:
+        take = self.session.post.take
+        # A message too long for a hook goes anyway: the host then shows where it put the rest.
+        return mail.render(take(least, rouse, self._host.CONTEXT_CHARS - spent) or take(least, rouse))
+
+    def listen(self, cancel: Cancel, *, can_abort: bool = False) -> Reply:
+        """Wait until the agent must be woken or interrupted. A later listener relieves this one."""
+        with cancel.calling(self._notify), self._changed:
+            self._relieve()
+            self._listener, self._can_abort = cancel, can_abort
+            self._changed.wait_for(lambda: cancel.is_set() or self._abort_due or self._should_wake())
+            if cancel.is_set():
+                return SILENCE
+            if self._abort_due:
+                self._abort_due = False
+                return Reply(push="abort")
+            self._phase = "roused"
+            return Reply(push="wake")
+
+    def _relieve(self) -> None:
+        if self._listener:
+            self._listener.set()
+
+    def _should_wake(self) -> bool:
+        post = self.session.post
+        return self._phase == "resting" and post.endpoint is not None and post.wait(0)
+
+    def _on_mail(self, arrived: Mail) -> None:
+        with self._changed:
+            if self._phase == "halted" and arrived.authority == "user":
+                self._phase = "resting"
+            self._changed.notify_all()
+
+    def _on_force(self, arrived: Mail) -> Achieved:
+        with self._changed:
+            turn = self._turn
+            if turn is None:
+                return "queued"
+            self._forced, self._abort_due = True, self._can_abort
+            self._changed.notify_all()
+            if self._can_abort and self._changed.wait_for(lambda: self._turn is not turn, ABORT_WAIT_S):
+                return "aborted"
+            return "next_tool_refused"
+
+    def _enter(self, phase: Phase) -> None:
+        with self._changed:
+            self._phase = phase
+            self._changed.notify_all()
+
+    def _notify(self) -> None:
+        with self._changed:
+            self._changed.notify_all()
+
+
+def _join(*parts: str) -> str:
+    return "\n".join(filter(None, parts))

@@ -1,0 +1,48 @@
+"""Claude Code's side of the hook protocol, spoken to a switchboard in this process."""
+
+import itertools
+from concurrent.futures import ThreadPoolExecutor
+
+from goalroom.hosts import claude
+from goalroom.hosts.events import Origin
+from goalroom.hosts.switchboard import Switchboard
+from goalroom.live.cancel import Cancel
+from goalroom.ops.base.session import Session
+from goalroom.workspace.place import locate
+
+NO_PROCESS = 2**30
+
+
+class Terminal:
+    def __init__(self, project, session_id, seat=None):
+        self.project, self.session_id = project, session_id
+        self.session = Session(locate(str(project.root)), agent="starting", leased=True)
+        self.board = Switchboard(claude, self.session, NO_PROCESS, seat)
+        self.numbers = itertools.count()
+        self.turn = ""
+        self.threads = project.stack.enter_context(ThreadPoolExecutor())
+        project.stack.callback(self.session.store.close)
+        project.stack.callback(self.board.close)
+
+    def hook(self, name, **fields):
+        common = {"session_id": self.session_id, "cwd": str(self.project.root), "prompt_id": self.turn}
+        return self.board.answer(claude.read({"hook_event_name": name, **common, **fields}, {}), Cancel())
+
+    def context(self, name, **fields):
+        return self.hook(name, **fields).get("hookSpecificOutput", {}).get("additionalContext", "")
+
+    def prompt(self, **fields):
+        self.turn = f"prompt {next(self.numbers)}"
+        return self.context("UserPromptSubmit", **fields)
+
+    def stop(self, answer="Done.", **fields):
+        """The prompt that keeps it going, if there is one."""
+        return self.hook("Stop", last_assistant_message=answer, **fields).get("reason")
+
+    def idle(self):
+        return self.threads.submit(self.hook, "Idle")
+
+    def call(self, tool, subagent="", /, **arguments):
+        call_id = f"toolu_{next(self.numbers)}"
+        self.hook("PreToolUse", tool_name=f"mcp__goalroom__{tool}", tool_use_id=call_id, agent_id=subagent)
+        return self.board.session_for(Origin(call_id)).call(tool, arguments)

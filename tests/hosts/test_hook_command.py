@@ -1,0 +1,96 @@
+"""`goalroom hook`, with payloads captured from the hosts."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from goalroom.hosts import claude
+from goalroom.hosts.known import HOSTS
+from goalroom.hosts.switchboard import answer_alone
+from goalroom.workspace.place import locate
+from tests.hosts.terminal import Terminal
+from tests.support import GOALROOM
+
+WRITES = {"claude": "Write", "codex": "apply_patch", "pi": "write"}
+
+
+def captured(host, root):
+    text = (Path(__file__).parent / "payloads" / f"{host}.jsonl").read_text()
+    return [json.loads(line) for line in text.replace('"/repo', f'"{root}').splitlines()]
+
+
+def write_to(path, host, root):
+    """A captured payload for a write, aimed at another file."""
+    for payload in captured(host, root):
+        is_before = payload["hook_event_name"] in ("PreToolUse", "tool_call")
+        is_write = WRITES[host] in (payload.get("tool_name"), payload.get("toolName"))
+        if is_before and is_write and "b.txt" in (text := json.dumps(payload)):
+            return text.replace("b.txt", path)
+    raise LookupError(host)
+
+
+@pytest.mark.parametrize("host", HOSTS)
+def test_every_captured_event_of_ordinary_work_is_met_with_silence(project, host):
+    project.user.allow_check(command="true")
+    for payload in captured(host, project.root):
+        assert answer_alone(host, locate(str(project.root)), payload) == b"{}", payload["hook_event_name"]
+
+
+@pytest.mark.parametrize("host", HOSTS)
+def test_a_denial_is_in_the_hosts_own_words(project, host):
+    project.user.allow_check(command="true")
+    reply = json.loads(
+        project.cli("hook", host, input=write_to(".git/goalroom/x", host, project.root)).stdout
+    )
+    if host == "pi":
+        assert reply.keys() == {"block", "reason"}
+    else:
+        assert reply.keys() == {"hookSpecificOutput"}
+        assert reply["hookSpecificOutput"]["permissionDecision"] == "deny"
+
+
+def test_with_a_server_the_command_loads_neither_the_store_nor_the_cli(project):
+    payload = write_to(".git/goalroom/x", "claude", project.root)
+    Terminal(project, json.loads(payload)["session_id"]).prompt()
+    command = [sys.executable, "-X", "importtime", *GOALROOM, "hook", "claude"]
+    done = subprocess.run(command, input=payload, capture_output=True, text=True)
+    assert '"deny"' in done.stdout
+    assert [name for name in ("click", "msgspec", "apsw") if name in done.stderr] == []
+
+
+@pytest.mark.parametrize("payload", ["", "SECRET", "[]", '{"hook_event_name": ["SECRET"]}', "[" * 100_000])
+def test_a_bad_payload_fails_open_and_is_not_quoted(project, payload):
+    project.user.allow_check(command="true")
+    done = project.cli("hook", "claude", input=payload)
+    assert json.loads(done.stdout).keys() == {"systemMessage"}
+    assert "SECRET" not in done.stdout + done.stderr
+
+
+def test_a_broken_store_fails_open_and_the_user_is_told_once(project):
+    project.user.allow_check(command="true")
+    project.user.close()
+    for file in project.state.glob("*.*"):
+        file.write_bytes(b"rubbish" * 1000)
+    terminal = Terminal(project, "session")
+    assert "not guarding" in terminal.hook("UserPromptSubmit")["systemMessage"]
+    assert terminal.hook("PreToolUse", tool_name="Bash", tool_input={"command": "touch x"}) == {}
+
+
+def test_outside_a_project_that_uses_goalroom_nothing_is_said_or_left(project):
+    assert project.cli("hook", "codex", input=write_to("b.txt", "codex", project.root)).stdout == ""
+    assert not project.state.exists()
+
+
+@pytest.mark.parametrize(
+    "text", ['{"sandbox": {"enabled": true}}', '\ufeff{\r\n"sandbox": {"enabled": true}}\r\n']
+)
+@pytest.mark.parametrize("file", ["home/.claude/settings.json", "repo/.claude/settings.local.json"])
+def test_claude_counts_as_sandboxed_when_its_settings_say_so(scratch, project, file, text):
+    assert not claude.sandboxed(str(project.root))
+    project.write(scratch / file, text)
+    terminal = Terminal(project, "session")
+    terminal.prompt()
+    assert terminal.session.sandboxed
