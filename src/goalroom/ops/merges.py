@@ -21,7 +21,6 @@ from goalroom.ops import delegation
 from goalroom.ops.base import applying, owning, targets, verifying
 from goalroom.ops.base.call import Call
 from goalroom.ops.base.declare import (
-    TERSE,
     UNLISTED,
     Count,
     Id,
@@ -47,7 +46,7 @@ class Submit(Request, frozen=True):
     seat: Annotated[Id, UNLISTED] | None = None
     summary: Text | None = None
     validation_commands: Annotated[Lines, UNLISTED] | None = None
-    risk_level: Annotated[Risk, TERSE] | None = None
+    risk_level: Annotated[Risk, UNLISTED] | None = None
     commit: delegation.Commit | None = None
 
 
@@ -256,7 +255,7 @@ Section = Literal["queue", "assignments", "checks", "changed_files"]
 
 @query(GetPool, MEMBERS)
 def get_pool(call: Call, request: GetPool) -> PoolView:
-    """Owners and the merge queue, or one candidate."""
+    """Owners and merge candidates."""
     rows: list[tuple[Section, object]]
     if request.candidate_id:
         candidate = _need_candidate(call, request.candidate_id)
