@@ -202,3 +202,13 @@ def test_the_wait_follows_a_merge_to_the_parent_the_oracle_and_back(crew):
     settle(crew)
     crew.lead.decide_merge(candidate_id=candidate, decision="reject", reason="Too small")
     assert crew.waits() == {("lead", "ada", "todo")}
+
+
+def test_a_claim_is_not_the_parents_debt_while_its_merge_is_back_with_the_worker(crew):
+    [member] = crew.lead.plan_pool(assignments=[{"seat": "ada", "owned_paths": ["new.py"]}]).assignments
+    _, attempt = delegate(crew)
+    Path(member.worktree, "new.py").write_text("print()\n")
+    ada = crew.project.api("ada", cwd=member.worktree)
+    ada.return_goal_todo_claim(expected_attempt_id=attempt, claim_text="done")
+    crew.lead.decide_merge(candidate_id=ada.submit_merge().candidate_id, decision="reject", reason="No")
+    assert crew.waits() == {("lead", "ada", "todo")}

@@ -7,7 +7,7 @@ from itertools import islice
 from goalroom.core import checks
 from goalroom.core.boundaries import recovery
 from goalroom.core.goals import RESUMABLE, Goal
-from goalroom.core.merges import RETURNED, WAY_ON
+from goalroom.core.merges import RETURNED, WAY_ON, Candidate
 from goalroom.core.plan_text import shorten
 from goalroom.core.records import replace
 from goalroom.core.refusal import Refusal
@@ -31,6 +31,7 @@ from goalroom.store.tables.project import SEATS
 
 MAX_GOALS = 16
 MAX_PER_SOURCE = 64
+_TO_MEND = (*RETURNED, "rejected")
 _NEXT_DECISION = {"queued": "approve", "needs_oracle": "pass", "approved": "apply"}
 _TAKERS: dict[Queue, str] = {"agent": "the goal's owner", "subagent": "a worker"}
 
@@ -190,6 +191,8 @@ def _claim(call: Call, goal: Goal, todo: Todo, holder: str) -> Iterator[Wait]:
         oracles = oracles_of(call, attempt.parent)
         on = oracles[0] if oracles else on
         then = "validate_goal_todo_claim" + ("" if oracles else ", both by a fresh subagent")
+    elif (merge := _latest_merge(call, goal, holder)) and merge.status in (*_TO_MEND, "needs_oracle"):
+        return  # The merge has to move first, and the parent should not be pressed to accept without it.
     settle = by_user if on == USER else f"get_review_packet todo_path={todo.path}, then {then}"
     for waiter in dict.fromkeys((holder, attempt.parent)):
         yield Wait(waiter, on, "review", todo.id, f"review {_name(todo)}", settle, todo.updated_at, by_user)
@@ -209,13 +212,16 @@ def _user_todos(call: Call, goal: Goal) -> Iterator[Wait]:
         yield Wait(goal.owner or USER, USER, "decision", todo.id, what, settle, todo.updated_at)
 
 
+def _latest_merge(call: Call, goal: Goal, seat: str) -> Candidate | None:
+    return call.tx.first(CANDIDATES, "goal_id = ? AND seat = ?", goal.id, seat, order="seq DESC")
+
+
 def _merges(call: Call, goal: Goal) -> Iterator[Wait]:
     for own in call.tx.find(ASSIGNMENTS, "goal_id = ?", goal.id):
-        merge = call.tx.first(CANDIDATES, "goal_id = ? AND seat = ?", goal.id, own.seat, order="seq DESC")
-        if merge is None:
+        if not (merge := _latest_merge(call, goal, own.seat)):
             continue
         parent, settle = superior(call, goal, merge.seat), WAY_ON[merge.status]
-        if merge.status in (*RETURNED, "rejected"):
+        if merge.status in _TO_MEND:
             yield Wait(
                 parent, merge.seat, "todo", merge.id, f"mend merge {merge.id} ({merge.status})", settle
             )
