@@ -1,6 +1,6 @@
 """Mutation testing of the gate and the message guards, as a pytest plugin.
 
-    pytest -n0 -q -p tests.reliability.mutants tests/reliability/test_guards.py tests/goals tests/messages
+    pytest -n0 -q -p tests.reliability.mutants --timeout 0 TEST...
 
 The tests run once to learn which of them reach each function. Then every condition in turn is made
 always true, always false or off by one, in a forked process that runs those tests until one fails.
