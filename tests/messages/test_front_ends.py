@@ -58,7 +58,7 @@ def test_another_process_acting_as_a_seat_cannot_read_its_holders_mail(local):
 def test_a_person_sends_waits_listens_and_replies(office):
     lead, cli = office.hold("lead"), office.project.cli
     assert "peer_offline" in cli("send ann hello", code=1).stderr
-    sending = office.later(cli, "send lead --wait", input="\ufeffHow far\r\nare you?\r\n")
+    sending = office.later(cli, "send lead --wait", input="\ufeffHow far\r\nare you?\r\n \r\n")
     [question] = lead.mail()
     assert (question["message"], question["sender"], question["authority"]) == (
         "How far\nare you?",

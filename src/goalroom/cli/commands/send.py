@@ -60,6 +60,7 @@ def command(
 def _read() -> str:
     try:
         with open(sys.stdin.fileno(), encoding="utf-8-sig", closefd=False) as stdin:
-            return stdin.read(MAX_BODY_BYTES + 2).removesuffix("\n")
+            text = stdin.read(MAX_BODY_BYTES + 1)
     except UnicodeError:
         raise invalid("message", "The message is not UTF-8 text.") from None
+    return text if len(text) > MAX_BODY_BYTES else text.rstrip()  # What was cut short must be refused.
