@@ -171,9 +171,16 @@ def errors() -> Iterator[str]:
     yield table(("Code", "Retry", "For example"), rows)
 
 
-# The codes that come from a table, where no `Refusal(...)` call spells them out.
+# The codes that come from a table, or whose message does, so that no `Refusal(...)` spells them out.
 INDIRECT_CODES = {
     "invalid_input": ("fix_input", "A parameter is missing, misspelt, too long or of the wrong type."),
+    "check_failed": (LATER, "A check failed; `tail` has the end of its output."),
+    "demo_failed": (NEVER, "The demo did not go as scripted."),
+    "nothing_to_review": (LATER, "No claim or proposal is waiting."),
+    "parent_not_found": ("fix_input", "`parent_id` names no TODO of this goal."),
+    "recipient_unsuitable": (LATER, "The seat cannot take this assignment."),
+    "seat_not_up": (LATER, "A launched agent did not complete its handshake."),
+    "settings_unwritable": ("fix_input", "A host's settings file cannot be written."),
     "invalid_transition": (NEVER, "The TODO's status does not allow the action."),
     "terminal_status": (NEVER, "The TODO is done or skipped."),
     "active_delegation": (NEVER, "The TODO is delegated."),
@@ -200,7 +207,7 @@ def transitions() -> Iterator[str]:
         return move.to + (f" ({needs})" if needs else "")
 
     yield "# TODO transitions"
-    yield "An empty cell is refused. (r) needs a reason, (u) the user, and (c) a claim with its exact binding."
+    yield "An empty cell is refused. (r) needs a reason, (u) the user, and (c) a claim and its binding."
     yield table(
         ("Status", *TRANSITIONS["planned"]), [(s, *map(cell, row.values())) for s, row in TRANSITIONS.items()]
     )
