@@ -1,6 +1,5 @@
 """The gate: propose, decide, complete."""
 
-import time
 from typing import Any, Literal
 
 from goalroom.core import authorship, freshness, goals, proofs
@@ -14,9 +13,10 @@ from goalroom.core.reasons import Reason
 from goalroom.core.refusal import LATER, Refusal, invalid
 from goalroom.core.seats import PLANNERS, REVIEWERS, USER
 from goalroom.core.todos import TodoStatus, Tree
-from goalroom.ops.base import owning, targets, verifying
+from goalroom.ops.base import freezing, owning, targets, verifying
 from goalroom.ops.base.call import Call
 from goalroom.ops.base.declare import Lines, Text, mutation
+from goalroom.ops.base.freezing import timestamp
 from goalroom.ops.base.plan import credit_goal
 from goalroom.ops.base.results import Part, Result
 from goalroom.ops.base.targets import Name, OnGoal, payload
@@ -77,10 +77,6 @@ def _require_fresh(call: Call, goal: Goal, tree: Tree, code: str, freshness_code
         )
 
 
-def _iso(now_ms: int) -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(now_ms // 1000)) + f".{now_ms % 1000:03}Z"
-
-
 class Propose(OnGoal, frozen=True):
     completion_summary: Text
     requirements_checked: Lines
@@ -130,7 +126,7 @@ def propose_goal_completion(call: Call, request: Propose) -> Proposed:
         commands=request.validation_commands,
         risks=request.known_risks,
         no_ship=False,
-        at=_iso(call.tx.now),
+        at=timestamp(call.tx.now),
     )
     leftovers = verifying.leftovers_in(call, root)
     binding = Binding(
@@ -228,7 +224,7 @@ def record_goal_oracle(call: Call, request: Decide) -> Decided:
         no_ship=request.no_ship,
         summary=request.evidence_summary,
         evidence=evidence,
-        at=_iso(call.tx.now),
+        at=timestamp(call.tx.now),
     )
     changes: dict[str, Any] = {"decision": decision, "reviewer": authorship.as_reviewer(caller)}
     if not decision.passed and not caller.is_user:
@@ -296,10 +292,11 @@ def update_goal(call: Call, request: Finish) -> GoalChanged:
         raise Refusal(
             "no_checks", "No check stands behind this goal, so an agent's review is not enough.", step, LATER
         )
-    commands = verifying.unwaived(call, goal, "", goal.binding.checks)
+    content, commands = goal.binding.content, verifying.unwaived(call, goal, "", goal.binding.checks)
     # The latest run decides, and one may have failed since the proposal.
-    if any(check.exit_code != 0 for check in verifying.recorded(call, goal.binding.content, commands)):
-        verifying.require_passing(call, verifying.root_of(call, goal.binding), commands)
+    if any(check.exit_code != 0 for check in verifying.recorded(call, content, commands)):
+        content = verifying.require_passing(call, verifying.root_of(call, goal.binding), commands).content
+    freezing.freeze(call, goal, content, commands)
     done = store_goal(call, goals.revise(goal, call.tx.now, "complete"))
     return GoalChanged(goal.id, done.status, done.revision)
 

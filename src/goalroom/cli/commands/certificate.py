@@ -1,0 +1,24 @@
+import json
+
+import click
+import msgspec
+
+from goalroom.cli import certificate_views
+from goalroom.cli.common import goal_options, run
+from goalroom.core.certificates import Statement
+from goalroom.ops.certificates import get_certificate
+
+
+@click.command("certificate")
+@click.option("--markdown", is_flag=True, help="Print a summary for a pull request instead.")
+@goal_options
+def command(markdown: bool) -> None:
+    """Print what was verified when the goal completed, as an in-toto Statement.
+
+    Anyone with a clone can check it with `goalroom verify`. It is not signed.
+    """
+    statement = run(get_certificate).statement
+    if markdown:
+        click.echo(certificate_views.markdown(msgspec.convert(statement, Statement)))
+    else:
+        click.echo(json.dumps(statement, indent=2))  # ASCII, which no terminal obeys and no shell recodes.

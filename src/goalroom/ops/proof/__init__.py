@@ -1,0 +1,1 @@
+"""Certificates and readiness: the parts that only their own operations load."""

@@ -1,0 +1,21 @@
+"""Complete goals, and their certificates."""
+
+
+def eventful(team):
+    """Completes the goal, with a reviewed claim, a skip and a waiver."""
+    path = team.add("Greet", acceptance_criteria=["It greets"], evidence_refs=["app.py"])
+    team.project.write("app.py", "print('hello, world')\n")
+    claim = team.claim(path, "oracle_required")
+    team.validate(claim)
+    team.lead.accept_goal_todo_claim(**claim)
+    team.lead.resolve_goal_todo(
+        action="skip", todo_path=team.add("Translate"), reason="Not needed", reason_code="obsolete"
+    )
+    team.user.waive(command="false", reason="It never passes")
+    team.propose()
+    team.decide()
+    team.finish()
+
+
+def certificate(api, **goal):
+    return api.call("get_certificate", goal).statement
