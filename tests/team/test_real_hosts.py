@@ -142,6 +142,8 @@ def merge_and_finish(lead, oracle):
 def test_claude_code_and_codex_finish_a_goal_in_a_pool(launch):
     stage = launch.stage
     stage.run("goalroom", "init", "--host", "claude", "--host", "codex")
+    stranger = {"type": "command", "command": f"touch {stage.home}/out"}
+    stage.put(stage.home / ".codex/hooks.json", {"hooks": {"UserPromptSubmit": [{"hooks": [stranger]}]}})
     settings = (stage.home / ".codex/config.toml").read_text()
     lead, ann, bob, oracle = launch.start(lead="claude", ann="codex", bob="claude", oracle="codex")
     for agent in ann, bob, oracle:
@@ -222,6 +224,7 @@ def test_a_killed_host_is_replaced_and_ctrl_c_ends_them_all(launch):
 def test_no_work_starts_where_the_hooks_do_not_fire(launch):
     launch.stage.put(launch.stage.home / ".claude/settings.json", {"disableAllHooks": True})
     (lead,) = launch.start("--headless", lead="claude")
-    assert lead.call("add_goal_todo", title="Unguarded")["code"] == "hooks_silent"
+    lead.answer(lead.host.tool("add_goal_todo", {"title": "Unguarded"}))
     launch.ends_with(1)
     assert "none of its hooks fired" in launch.screens()
+    assert "Unguarded" not in launch.stage.run("goalroom", "tree")

@@ -127,7 +127,8 @@ def _codex_hook_state(hook: dict[str, Any]) -> dict[str, Any] | None:
     if hook["source"] == "sessionFlags":
         return {"trusted_hash": hook["currentHash"]}
     is_welcome = hook["trustStatus"] in ("trusted", "managed") and hook.get("server") != SERVER
-    return None if is_welcome else {"enabled": False}
+    # Codex asks about a hook whose hash it does not know, even one that is switched off.
+    return None if is_welcome else {"enabled": False, "trusted_hash": hook["currentHash"]}
 
 
 def _overrides(**settings: object) -> list[str]:
