@@ -228,3 +228,28 @@ def test_no_work_starts_where_the_hooks_do_not_fire(launch):
     launch.ends_with(1)
     assert "none of its hooks fired" in launch.screens()
     assert "Unguarded" not in launch.stage.run("goalroom", "tree")
+
+
+@pytest.mark.parametrize(
+    ("budget", "answer", "said"),
+    [
+        (("--max-turns", "2"), "Thinking.", "blocked (turn_limit)"),
+        (("--max-tokens", "50"), "Thinking.", "budget_limited"),
+        ((), 400, "lead's model failed"),
+    ],
+    ids=["turns", "tokens", "error"],
+)
+def test_a_lead_that_gets_nowhere_is_stopped(launch, budget, answer, said):
+    launch.stage.run("goalroom", "init", "--host", "claude")  # Its hooks must not fire twice.
+    (lead,) = launch.start("--headless", *budget, lead="claude")
+
+    def play():
+        if lead.asked:
+            lead.answer(answer)
+        return launch.run.poll() is not None
+
+    until(play, launch.screens)
+    launch.ends_with(3)
+    assert said in launch.screens()
+    if "--max-turns" in budget:
+        assert len(launch.stage.model.received) == 3

@@ -144,6 +144,13 @@ def test_an_agent_that_left_is_recalled_for_each_new_debt(scripted, project):
     assert is_finished(project)
 
 
+def test_review_alone_is_enough_only_if_the_user_says_so(scripted, project):
+    scripted.describe(TWO_FILES[:1])
+    project.cli("run", "Add CSV export", "--no-checks", *scripted.arguments()[3:])
+    assert is_finished(project)
+    assert "having any check" in project.cli("certificate").stdout
+
+
 def test_the_time_budget_pauses_the_goal(scripted, project):
     scripted.describe(TWO_FILES[:1], quirks={"ann": "hangs"})
     assert "has had its 0.01 minutes" in scripted.run("--max-minutes", "0.01", code=3).stdout

@@ -153,7 +153,7 @@ def test_a_secret_is_refused_and_not_repeated(secret):
 def test_talk_of_secrets_is_not_a_secret(scripted, project, text):
     team = roster.from_file(project.user.session.place, str(scripted.file))
     team = replace(team, headless=True)
-    assert Launcher(project.user.session, team, Job(text), supervised=True).objective == text
+    assert Launcher(project.user.session, team, Job(text, ("true",)), supervised=True).objective == text
 
 
 def test_nothing_starts_or_is_stored_until_all_is_well_and_the_user_agrees(scripted, project, scratch):
@@ -172,6 +172,7 @@ def test_nothing_starts_or_is_stored_until_all_is_well_and_the_user_agrees(scrip
     scripted.describe(seats={"bob": {"command": ["no-such-agent"]}})
     assert "seats.bob: no-such-agent is not on PATH" in refusal(*scripted.arguments())
     scripted.describe()
+    assert "--no-checks" in refusal("Ship it", *scripted.arguments()[3:])
     assert "consent_required" in refusal(*scripted.arguments()[:-1])
 
     ours, theirs = pty.openpty()
@@ -193,7 +194,7 @@ def test_kickoffs_name_only_tools_that_the_seat_has(read, project):
     seats += "[seats.solo]\nrole='lead'\n[seats.ann]\nparent='lead'\n"
     team = read(re.sub(r"\]\n", "]\ncommand='true'\n", seats))
     team = replace(team, headless=True)
-    launcher = Launcher(project.user.session, team, Job("Ship it"), supervised=True)
+    launcher = Launcher(project.user.session, team, Job("Ship it", ("true",)), supervised=True)
     parameters = {field for each in declared.values() for field in each.request.__struct_fields__}
     known = parameters | {"acceptance_criteria", "owned_paths", "needs_oracle"}
     for member in team.members:

@@ -15,7 +15,7 @@ from goalroom.core.refusal import Refusal
 from goalroom.core.teams import DEFAULT_NAME, MAX_WORKERS, Team, check_team, check_team_name
 from goalroom.team import roster
 from goalroom.team.crew import Crew
-from goalroom.team.launcher import Launcher
+from goalroom.team.launcher import Job, Launcher
 from goalroom.team.recipes import RECIPES
 from goalroom.workspace import content, worktrees
 
@@ -25,6 +25,7 @@ _OPTIONS = (
     click.option(
         "--check", "checks", multiple=True, metavar="CMD", help="Approve this, and require it to pass."
     ),
+    click.option("--no-checks", is_flag=True, help="Waive checks, and rely on review alone."),
     click.option("--team", "file", metavar="FILE", help="A team file, in place of the next four options."),
     click.option("--workers", type=click.IntRange(0, MAX_WORKERS), metavar="N", help="How many workers. [2]"),
     click.option("--host", metavar=_HOST, help="claude, codex or pi, for every seat. [those installed]"),
@@ -78,6 +79,10 @@ def choose_team(options: dict[str, Any], *, reuse: bool) -> Team:
     return team
 
 
+def choose_job(objective: str | None, options: dict[str, Any]) -> Job:
+    return Job(objective, **{name: options[name] for name in Job._fields[1:]})
+
+
 def get_consent(launcher: Launcher, *, yes: bool) -> None:
     click.echo("\n".join(_terms(launcher)), err=True)
     if yes:
@@ -98,8 +103,10 @@ def _terms(launcher: Launcher) -> Iterator[str]:
     if launcher.checks:
         commands = ", ".join(f"`{command}`" for command in launcher.checks)
         yield line("Checks", f"{commands}. These run code that agents wrote, as you.")
+    elif launcher.job.no_checks:
+        yield line("Checks", "None. The work will be merged and completed on review alone.")
     else:
-        yield line("Checks", "None, so merges and completion will wait for you. Add one with --check.")
+        yield line("Checks", "None. Unless you waive that, merges and completion will wait for you.")
     if launcher.job.checks:
         yield line("", "They stay approved here until `goalroom check revoke`.")
     if team.with_role("worker"):

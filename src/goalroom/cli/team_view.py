@@ -23,7 +23,8 @@ _COLOURS: dict[State, str] = {
     "mute": "red",
     "dead": "red",
 }
-_UNTOLD = ("occupy_seat", "rebind_seat", "allow_check", "form_team", "assign_goal", "account_turn")
+_UNTOLD = ("occupy_seat", "rebind_seat", "allow_check", "form_team", "assign_goal", "mail", "loop")
+_VERBS = {"create_goal": "goal: ", "record_edits": "edited "}
 
 
 def goal_line(goal: GoalView) -> str:
@@ -56,7 +57,7 @@ def _news(progress: Progress) -> Iterator[str]:
         if event.about and event.kind not in _UNTOLD:
             at = click.style(time.strftime("%H:%M:%S", time.localtime(event.at / 1000)), dim=True)
             who = "run" if event.kind == "note_move" else event.seat
-            yield f"{at} {who:10} {plain(event.about)}"
+            yield f"{at} {who:10} {_VERBS.get(event.kind, '')}{plain(event.about)}"
     if progress.mail:
         yield plain_lines(render(progress.mail))
 

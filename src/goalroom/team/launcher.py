@@ -1,6 +1,7 @@
 """Bringing a team up and taking it down."""
 
 import os
+import shlex
 import shutil
 import sys
 import time
@@ -16,10 +17,11 @@ from goalroom.core.plan_text import MAX_OBJECTIVE, fits, some, tidy
 from goalroom.core.refusal import LATER, Refusal, invalid
 from goalroom.core.seats import LEADERS, ONLY_USER, check_role
 from goalroom.core.teams import Member, Team, bad_team, check_launchable
+from goalroom.hosts.wiring.suggestions import suggested_check
 from goalroom.live import pulse
 from goalroom.ops.base.session import Session
 from goalroom.ops.goals import GoalView, assign_goal, create_goal, resume_goal
-from goalroom.ops.policy import allow_check, get_policy
+from goalroom.ops.policy import allow_check, get_policy, waive
 from goalroom.ops.pools import clean_pools, plan_pool
 from goalroom.ops.teams import form_team, note_move
 from goalroom.store import locks
@@ -40,6 +42,8 @@ class Job(NamedTuple):
     checks: tuple[str, ...] = ()
     max_turns: int | None = None
     max_tokens: int | None = None
+    no_checks: bool = False
+    """The user accepts an oracle's review alone."""
 
 
 class Launcher:
@@ -62,6 +66,10 @@ class Launcher:
         if team.with_role("worker") and not self.branch:
             message = "Workers need git worktrees, and no branch with a commit is checked out here."
             raise Refusal("branch_missing", message, "Commit on a branch, or pass --workers 0.", LATER)
+        if supervised and job.objective and team.with_role("worker") and not (self.checks or job.no_checks):
+            check = shlex.quote(suggested_check(session.place.root) or "CMD")
+            step = f"Pass --check {check}, or --no-checks to rely on review alone."
+            raise Refusal("no_checks", "With no check to run, no worker's change could be merged.", step)
         self.posts = {member.name: self._post(member) for member in team.members}
         self._own_words = {member.name: kickoffs.own_words(member) for member in team.members}
         for member in team.members:
@@ -158,6 +166,8 @@ class Launcher:
         elif self.goal and self.goal.status in goals.RESUMABLE:
             why = "The user launched the team again."
             ask(session, resume_goal, goal_id=self.goal_id, resume_reason=why, additional_turns=job.max_turns)
+        if self.goal_id and job.no_checks and not self.checks:
+            ask(session, waive, goal_id=self.goal_id, reason="The user launched the team with --no-checks.")
         if self.goal_id and not (self.goal and self.goal.owner == self.team.head.name):
             ask(session, assign_goal, goal_id=self.goal_id, seat=self.team.head.name)
 

@@ -20,7 +20,6 @@ from goalroom.hosts.wiring.layout import program
 from goalroom.workspace import worktrees
 from goalroom.workspace.place import Place
 
-_READ_ONLY_GIT = ("git status", "git diff", "git log", "git show")
 _NOBODY_TO_ASK = (
     "Nobody is here to approve this. Use run_checks, your file tools or a command that your kickoff "
     "lists, one at a time; or report what you lack."
@@ -73,7 +72,7 @@ def _claude(post: Post, kickoff: str) -> Launch:
     decision = {"behavior": "deny", "message": _NOBODY_TO_ASK}
     refusal = {"hookSpecificOutput": {"hookEventName": "PermissionRequest", "decision": decision}}
     refuse = {"type": "command", "command": shlex.join(["echo", json.dumps(refusal)])}
-    allow = [f"mcp__{SERVER}", *(f"Bash({command}:*)" for command in (*post.commands, *_READ_ONLY_GIT))]
+    allow = [f"mcp__{SERVER}", *(f"Bash({command}:*)" for command in post.commands)]
     allow += [f"Read(/{folder}/**)" for folder in (post.main.root, worktrees.folder(post.main))]
     deny = ["AskUserQuestion", "EnterPlanMode", "EnterWorktree"]
     settings = {
@@ -91,7 +90,8 @@ def _claude(post: Post, kickoff: str) -> Launch:
         return Launch([*argv, "--", kickoff])
     streams = ["--print", "--verbose", "--input-format=stream-json", "--output-format=stream-json"]
     prompt = {"type": "user", "message": {"role": "user", "content": kickoff}}
-    return Launch([*argv, *streams], json.dumps(prompt) + "\n")
+    # While its input is open it stays after a turn, so the hook that wakes it can wait.
+    return Launch([*argv, *streams], json.dumps(prompt) + "\n", {"GOALROOM_KEPT_OPEN": "1"})
 
 
 def _claude_allows(post: Post) -> str:

@@ -166,7 +166,13 @@ class Supervisor:
 
 
 def needs_in(view: TeamView) -> list[Need]:
-    return list(dict.fromkeys(Need(f"You have to {wait.what}", wait.settle) for wait in view.needs_you))
+    needs = list(dict.fromkeys(Need(f"You have to {wait.what}", wait.settle) for wait in view.needs_you))
+    if view.team and view.goal and view.goal.reason == "error":
+        head = view.team.head
+        needs.insert(
+            0, Need(f"{head.name}'s model failed: check its sign-in, model name and quota", head.host)
+        )
+    return needs
 
 
 def already_running() -> Refusal:

@@ -3,13 +3,13 @@ from typing import Any
 import click
 
 from goalroom.cli.common import json_option, plain, print_json, session, wants_json
-from goalroom.cli.launching import choose_team, get_consent, launch_options, name_option
+from goalroom.cli.launching import choose_job, choose_team, get_consent, launch_options, name_option
 from goalroom.cli.team_view import goal_line, live_view, need_lines
 from goalroom.core.refusal import Refusal
 from goalroom.core.teams import DEFAULT_NAME
 from goalroom.team.crew import Crew, wait_for
 from goalroom.team.keeper import GRACE_S
-from goalroom.team.launcher import Job, Launcher
+from goalroom.team.launcher import Launcher
 from goalroom.team.supervisor import Ending, Outcome, Supervisor, already_running
 
 EXIT_CODES: dict[Ending, int] = {"complete": 0, "needs_you": 3, "interrupted": 130}
@@ -42,7 +42,7 @@ def command(objective: str | None, max_minutes: float, wait: bool, resume: bool,
     # The agents of a `run` that was killed end by themselves, and may still be doing so.
     if crew.is_supervised or not (resume or wait_for(lambda: not crew.running(), GRACE_S)):
         raise already_running()
-    job = Job(objective, options["checks"], options["max_turns"], options["max_tokens"])
+    job = choose_job(objective, options)
     launcher = Launcher(session(), team, job, supervised=True)
     if launcher.objective:
         get_consent(launcher, yes=options["yes"])
@@ -76,7 +76,7 @@ def _account(launcher: Launcher, outcome: Outcome) -> list[str]:
     lines += [f"Kept for its unmerged work: {plain(root)}" for root in outcome.kept_worktrees]
     if outcome.status == "complete":
         where = f" and merged into {plain(launcher.branch)}" if launcher.team.with_role("worker") else ""
-        return [*lines, f"Checked, reviewed{where}. `goalroom certificate` prints the proof."]
+        return [*lines, f"Reviewed{where}. `goalroom certificate` prints the proof."]
     lines += need_lines(outcome.needs_you)
     resume = f" {_named(launcher, 'run --resume')} continues." if outcome.goal else ""
     return [*lines, f"The team is down, and its work is kept.{resume}"]

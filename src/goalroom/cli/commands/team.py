@@ -3,13 +3,13 @@ from typing import Any
 import click
 
 from goalroom.cli.common import json_option, plain, print_json, session, wants_json
-from goalroom.cli.launching import choose_team, get_consent, launch_options, name_option
+from goalroom.cli.launching import choose_job, choose_team, get_consent, launch_options, name_option
 from goalroom.cli.team_view import goal_line, need_lines, seat_lines
 from goalroom.core.refusal import LATER, Refusal
 from goalroom.core.seats import ONLY_USER, check_role
 from goalroom.core.teams import DEFAULT_NAME, Team
 from goalroom.team.crew import Crew
-from goalroom.team.launcher import Job, Launcher, launch_turn, take_down, tidy_worktrees
+from goalroom.team.launcher import Launcher, launch_turn, take_down, tidy_worktrees
 from goalroom.team.screens import Tmux
 from goalroom.team.supervisor import needs_in
 
@@ -40,7 +40,7 @@ def up(objective: str | None, **options: Any) -> None:
         ):
             objective, options = None, options | {"checks": (), "max_tokens": None}
         if objective or not (crew.is_supervised or len(running) == len(team.members)):
-            job = Job(objective, options["checks"], options["max_turns"], options["max_tokens"])
+            job = choose_job(objective, options)
             launcher = Launcher(session(), team, job, supervised=False)
             get_consent(launcher, yes=options["yes"])
             try:
