@@ -233,7 +233,7 @@ def test_no_work_starts_where_the_hooks_do_not_fire(launch):
 @pytest.mark.parametrize(
     ("budget", "answer", "said"),
     [
-        (("--max-turns", "2"), "Thinking.", "blocked (turn_limit)"),
+        (("--max-turns", "1"), "Thinking.", "blocked (turn_limit)"),
         (("--max-tokens", "50"), "Thinking.", "budget_limited"),
         ((), 400, "lead's model failed"),
     ],
@@ -252,4 +252,4 @@ def test_a_lead_that_gets_nowhere_is_stopped(launch, budget, answer, said):
     launch.ends_with(3)
     assert said in launch.screens()
     if "--max-turns" in budget:
-        assert len(launch.stage.model.received) == 3
+        assert len(launch.stage.model.received) == 2

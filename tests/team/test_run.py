@@ -148,7 +148,7 @@ def test_review_alone_is_enough_only_if_the_user_says_so(scripted, project):
     scripted.describe(TWO_FILES[:1])
     project.cli("run", "Add CSV export", "--no-checks", *scripted.arguments()[3:])
     assert is_finished(project)
-    assert "having any check" in project.cli("certificate").stdout
+    assert events(project, "waive") == ["goal: having any check"]
 
 
 def test_the_time_budget_pauses_the_goal(scripted, project):

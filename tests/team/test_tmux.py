@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 import subprocess
 from pathlib import Path
 
@@ -134,3 +135,24 @@ def test_attach_shows_a_seat_and_keeps_a_paused_team_up(scripted, project):
             client.terminate()
     os.close(ours), os.close(theirs)
     assert run.wait(60) == 3
+
+
+def test_a_terminal_shows_each_seat_live_and_others_text_stays_text(scripted, project, scratch):
+    todos = [{**TWO_FILES[0], "title": "[bold]Export \x1b[31mred"}]
+    scripted.describe(todos, quirks={"ann": "hangs"})
+
+    def terminal(*words):
+        argv = ["tmux", "-S", str(scratch / "tmux"), *words]
+        return subprocess.run(argv, cwd=project.root, capture_output=True, text=True).stdout
+
+    try:
+        terminal("new-session", "-d", "-x", "110", "-y", "40", *GOALROOM, "run", *scripted.arguments()[:-1])
+        until(lambda: "Start the team?" in terminal("capture-pane", "-p"))
+        terminal("send-keys", "y", "Enter")
+        row = r"ann +command +working +to finish TODO 1 \(\[bold\]Export \\x1b\[31mred\)"
+        until(lambda: re.search(row, terminal("capture-pane", "-p")), 60)
+        terminal("send-keys", "C-c")
+        until(lambda: not survivors())
+    finally:
+        terminal("kill-server")
+    assert project.user.get_goal().status == "paused"

@@ -23,7 +23,7 @@ _COLOURS: dict[State, str] = {
     "mute": "red",
     "dead": "red",
 }
-_UNTOLD = ("occupy_seat", "rebind_seat", "allow_check", "form_team", "assign_goal", "mail", "loop")
+_UNTOLD = ("occupy_seat", "rebind_seat", "allow_check", "form_team", "assign_goal", "account_turn", "mail")
 _VERBS = {"create_goal": "goal: ", "record_edits": "edited "}
 
 
