@@ -14,7 +14,14 @@ settings.load_profile("seeded")
 
 KEPT = ("PATH", "CI", "PYTEST_CURRENT_TEST", "PYTEST_XDIST_WORKER", "PYTEST_VERSION")
 
-ON_BOTH_ENGINES = ("tests/goals/test_main_job.py",)
+ON_BOTH_ENGINES = (
+    "tests/goals/test_main_job.py::test_a_team",
+    "tests/goals/test_cas.py",
+    "tests/store/test_fsck.py",
+    "tests/store/test_export.py",
+    "tests/store/test_compact.py::test_work_and_retries",
+    "tests/reliability/test_simulation.py::test_they_agree_with_real_git",
+)
 """Prefixes of the tests that a default run repeats on PostgreSQL."""
 
 
@@ -23,13 +30,15 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "sqlite_only: the test is about SQLite's files, locks or plans")
+    config.addinivalue_line(
+        "markers", "sqlite_only: it relies on SQLite's files or plans, or on a local store"
+    )
 
 
 def pytest_generate_tests(metafunc):
     test = metafunc.definition
-    is_portable = not test.get_closest_marker("sqlite_only")
-    if is_portable and test.nodeid.startswith(ON_BOTH_ENGINES) and not metafunc.config.getoption("engine"):
+    is_repeated = test.nodeid.startswith(ON_BOTH_ENGINES) and not test.get_closest_marker("sqlite_only")
+    if is_repeated and not metafunc.config.getoption("engine"):
         metafunc.parametrize("engine", ["sqlite", "postgres"], indirect=True)
 
 
@@ -38,7 +47,7 @@ def postgres():
     """A server that tests share, each with projects of its own."""
     from tests.cluster.postgres import PostgresServer
 
-    with PostgresServer(fsync="off", max_connections=200) as server:
+    with PostgresServer(in_memory=True, fsync="off", max_connections=200) as server:
         yield server
 
 
@@ -48,7 +57,7 @@ def engine(request, scratch, monkeypatch):
     name = getattr(request, "param", None) or request.config.getoption("engine") or "sqlite"
     if name == "postgres":
         if request.node.get_closest_marker("sqlite_only"):
-            pytest.skip("it is about SQLite")
+            pytest.skip("it is for SQLite only")
         monkeypatch.setenv("GOALROOM_DATABASE_URL", request.getfixturevalue("postgres").url())
     return name
 

@@ -19,15 +19,39 @@ from tests.support import OUTER_ENV, need, until
 
 PASSWORD = "password-5e0d94a1c7"
 SETTING = "GOALROOM_DATABASE_URL"
+MEMORY = "/dev/shm"
 
 
 def program(name):
-    return need(name, os.pathsep.join([*glob.glob("/usr/lib/postgresql/*/bin"), OUTER_ENV["PATH"]]))
+    return need(
+        name, os.pathsep.join([*glob.glob("/usr/lib/postgresql/*/bin"), OUTER_ENV["PATH"], "/usr/sbin"])
+    )
 
 
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]
+
+
+def has_memory():
+    """Each project is a hundred small files, which a disk is slow to make and to delete."""
+    return os.path.isdir(MEMORY) and shutil.disk_usage(MEMORY).free > 4 << 30
+
+
+def hand_over(folder):
+    """The prefix that runs a program as the folder's owner. The servers refuse to be root."""
+    if os.geteuid():
+        return []
+    user = pwd.getpwnam("nobody")
+    for path in folder, *folder.iterdir():
+        os.chown(path, user.pw_uid, user.pw_gid)
+    return [
+        need("setpriv"),
+        f"--reuid={user.pw_uid}",
+        f"--regid={user.pw_gid}",
+        "--clear-groups",
+        "--pdeathsig=QUIT",
+    ]
 
 
 class PostgresServer:
@@ -36,18 +60,20 @@ class PostgresServer:
     `inside` is a command prefix that enters a network namespace. `tls` is a certificate and its key.
     """
 
-    def __init__(self, *, host="127.0.0.1", inside=(), tls=None, **settings):
+    def __init__(self, *, host="127.0.0.1", inside=(), tls=None, in_memory=False, **settings):
         self.host, self.port, self._inside = host, free_port(), list(inside)
         self.process = None
         initdb = program("initdb")
-        self.folder = Path(tempfile.mkdtemp(prefix="grpg", dir="/tmp"))
+        self.folder = Path(
+            tempfile.mkdtemp(prefix="grpg", dir=MEMORY if in_memory and has_memory() else "/tmp")
+        )
         self.data, self.log = self.folder / "data", self.folder / "log"
         self._output = self.log.open("ab")
         self._settings = {"listen_addresses": host, "unix_socket_directories": self.folder, **settings}
         if tls:
             certificate, key = (shutil.copy(file, self.folder) for file in tls)
             self._settings |= {"ssl": "on", "ssl_cert_file": certificate, "ssl_key_file": key}
-        self._as_owner = self._hand_over()
+        self._as_owner = hand_over(self.folder)
         options = "-U admin -A trust -E UTF8 --no-sync --locale=C --locale-provider=icu --icu-locale=en-US"
         subprocess.run([*self._as_owner, initdb, *options.split(), self.data], check=True, **self._launch())
         rules = "local all admin trust\nhost all trusted all trust\nhost all all all scram-sha-256\n"
@@ -95,16 +121,6 @@ class PostgresServer:
         with suppress(psycopg.OperationalError), self.admin("postgres"):
             return True
         return False
-
-    def _hand_over(self):
-        """The prefix that runs a program as the folder's owner. The server refuses to run as root."""
-        if os.geteuid():
-            return []
-        user = pwd.getpwnam("nobody")
-        for path in self.folder, *self.folder.iterdir():
-            os.chown(path, user.pw_uid, user.pw_gid)
-        ids = [f"--reuid={user.pw_uid}", f"--regid={user.pw_gid}", "--clear-groups"]
-        return [need("setpriv"), *ids]
 
     def _launch(self):
         return {

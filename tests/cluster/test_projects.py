@@ -6,7 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from goalroom.store.sqlite import Sqlite
 from tests.cluster.postgres import SETTING
+from tests.store.tools import check, head_of, state_of
 from tests.support import Project, refused
 
 
@@ -102,6 +104,21 @@ def test_another_database_does_not_pass_for_a_new_project(project, postgres, mon
         project.api().create_goal(objective="Again")
     (project.state / "shared-project").unlink()
     project.api().create_goal(objective="Again")
+
+
+def test_export_and_import_move_a_project_either_way(team, scratch, postgres, monkeypatch):
+    project, user = team.project, team.user
+    for number, url in enumerate(["", postgres.url(f"project=moved-{scratch.name}")]):
+        team.add(f"Work {number}")
+        before = state_of(user), head_of(user)
+        project.cli("export", file := scratch / f"{number}.jsonl")
+        monkeypatch.setenv(SETTING, url)
+        (project.state / "shared-project").unlink(missing_ok=True)
+        project.cli("import", file)
+        team.lead, user = project.api("lead"), project.api()
+        assert isinstance(user.session.store.engine, Sqlite) == (not url)
+        assert (state_of(user), head_of(user)) == before
+        assert check(user).status == "ok"
 
 
 def run_python(project, code):

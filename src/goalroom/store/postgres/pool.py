@@ -17,6 +17,8 @@ from goalroom.store.postgres.url import Database
 
 SPARE_S = 5
 """How long a second connection may lie unused."""
+PREPARE_AFTER = 3
+"""Uses of a statement. A command that runs it once should not pay a round trip to prepare it."""
 
 Rows = list[tuple[Any, ...]]
 T = TypeVar("T")
@@ -98,6 +100,7 @@ class Pool:
             link = Link.connect(
                 psycopg.conninfo.make_conninfo(**database.options),
                 autocommit=True,
+                prepare_threshold=PREPARE_AFTER if database.prepares else None,
                 context=dialect.ADAPTERS,
                 cursor_factory=psycopg.RawCursor,
             )

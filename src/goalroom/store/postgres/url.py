@@ -14,7 +14,7 @@ from goalroom.store.choice import SETTING
 DEFAULT_TIMEOUT_S = 15
 PROJECT_PATTERN = r"[a-z0-9][a-z0-9_-]{0,47}"
 
-_OWN_OPTION = re.compile(r"(?<=[?&])(project|timeout)=([^&]*)&?")
+_OWN_OPTION = re.compile(r"(?<=[?&])(project|timeout|prepare)=([^&]*)&?")
 _OPTIONS = (
     *("host", "port", "dbname", "user", "password", "passfile"),
     *("sslmode", "sslrootcert", "sslcert", "sslkey", "sslcrl", "channel_binding"),
@@ -36,6 +36,7 @@ class Database:
     project: str | None
     timeout_s: int
     """The longest wait for an answer. Every other time limit is a multiple of it."""
+    prepares: bool
 
     def limit_ms(self, multiple: float) -> int:
         return int(self.timeout_s * multiple * 1000)
@@ -49,6 +50,8 @@ def parse(url: str) -> Database:
         raise _invalid("has a bad `project`", "Use up to 48 letters, digits, - and _.")
     if not re.fullmatch("[0-9]{1,4}", timeout) or int(timeout) < 2:
         raise _invalid("has a bad `timeout`", "Give whole seconds, from 2 to 9999.")
+    if (prepare := own.get("prepare", "yes").lower()) not in ("yes", "no"):
+        raise _invalid("has a bad `prepare`", "Give yes or no.")
     for host in options["host"].split(","):
         check_policy(
             SETTING,
@@ -57,7 +60,9 @@ def parse(url: str) -> Database:
             verified_tls=options.get("sslmode") == "verify-full",
             tls_hint="Add ?sslmode=verify-full&sslrootcert=FILE, the file being the authority's certificate.",
         )
-    return Database({**options, **_FIXED, "connect_timeout": timeout}, project, int(timeout))
+    return Database(
+        {**options, **_FIXED, "connect_timeout": timeout}, project, int(timeout), prepare == "yes"
+    )
 
 
 def _libpq_options(url: str) -> dict[str, str]:
@@ -70,7 +75,7 @@ def _libpq_options(url: str) -> dict[str, str]:
         step = "Write postgresql://USER:PASSWORD@HOST:5432/DATABASE, with special characters percent-encoded."
         raise _invalid("is not a PostgreSQL URL with a host", step)
     if set(options).difference(_OPTIONS):
-        step = f"Use only project, timeout, {', '.join(_OPTIONS)}."
+        step = f"Use only project, timeout, prepare, {', '.join(_OPTIONS)}."
         raise _invalid("has an option that Goalroom does not take", step)
     return {name: str(value) for name, value in options.items()}
 
