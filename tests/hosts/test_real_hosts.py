@@ -1,8 +1,11 @@
 """The same stories in real Claude Code, Codex and pi. Only the model is scripted."""
 
+import psutil
+
 from tests.hosts.rig.model import INPUT_TOKENS, OUTPUT_TOKENS
 from tests.hosts.rig.stage import until
 from tests.hosts.steps import approve, complete, plan, propose, seat_of
+from tests.support import GOALROOM
 
 
 def test_a_goal_is_carried_to_completion_by_a_loop_that_ends_by_itself(stage, host):
@@ -40,6 +43,7 @@ def test_two_terminals_are_two_agents_and_neither_can_destroy_the_others_work(st
     first.write("draft.txt", "not committed\n")
     second = host.start("second")
     assert "Also at work here" in second.heard
+    seat = seat_of(second)
 
     assert "git stash" in second.shell("git stash --include-untracked")
     assert (stage.repo / "draft.txt").read_text() == "not committed\n"
@@ -48,9 +52,18 @@ def test_two_terminals_are_two_agents_and_neither_can_destroy_the_others_work(st
     assert "Goalroom" in second.write(".git/goalroom/planted.txt", "x\n")
     assert not (stage.repo / ".git/goalroom/planted.txt").exists()
 
-    plan(first, "Draft")
+    assert f"runs beneath {seat}," in second.shell(f"{GOALROOM[0]} status --as someone")
+
+    owner = plan(first, "Draft")
     assert second.call("add_goal_todo", title="Mine")["code"] == "forbidden"
-    assert first.call("add_goal_todo", title="Mine")["status"] == "applied"
+
+    stage.goalroom("seat", "add", "ann", "--role", "worker", "--parent", owner)
+    pool = first.call("plan_pool", assignments=[{"seat": "ann", "owned_paths": ["README.md", "docs"]}])
+    assert pool["status"] == "applied"
+    assert "ann" in second.shell("echo mine >> README.md")
+    assert "ann" in second.write("docs/new.md", "mine\n")
+    assert (stage.repo / "README.md").read_text() == "A scratch project.\n"
+    assert not (stage.repo / "docs").exists()
 
 
 def test_mail_arrives_when_its_urgency_says_and_wakes_an_idle_agent_once(stage, host):
@@ -77,12 +90,15 @@ def test_mail_arrives_when_its_urgency_says_and_wakes_an_idle_agent_once(stage, 
     agent.answer("Awake.")
     assert all(f"> note {number}" in agent.heard for number in "123")
 
-    forced = send("drop that", urgency="force", reason="wrong branch")
     if host.name == "pi":
+        agent.answer(host.shell("echo $$ > pid.new; mv pid.new pid; exec sleep 600"))
+        until((stage.repo / "pid").exists)
+        forced = send("drop that", urgency="force", reason="wrong branch")
         assert (forced["interrupt"], forced["achieved"]) == ("force_accepted", "aborted")
-        agent.answer("Never heard.")
         assert "> drop that" in agent.heard
+        assert not psutil.pid_exists(int((stage.repo / "pid").read_text()))
     else:
+        forced = send("drop that", urgency="force", reason="wrong branch")
         assert (forced["interrupt"], forced["achieved"]) == ("force_downgraded", "next_tool_refused")
         assert "> drop that" in agent.shell("touch too-late")
         assert not (stage.repo / "too-late").exists()
@@ -97,18 +113,23 @@ def test_seat_and_goal_outlast_compaction_clearing_and_an_interrupt(stage, host)
     assert "automatic turn" in agent.heard
     agent.rests("Nothing more.")  # Nothing changed, so the loop lets go.
 
-    for command, done in (("/compact", "ompacted"), (host.clear, "")):
-        agent.terminal.enter(command)
-        agent.terminal.shows(done)
-        until(lambda: done or "Nothing more." not in agent.terminal.visible)  # noqa: B023
-        agent.prompt(f"After {command[1:]}")
+    def carries_on():
         assert seat_of(agent) == seat
         assert "Write the app" in agent.heard
-        assert agent.call("add_goal_todo", title=command)["status"] == "applied"
+        assert agent.call("add_goal_todo", title="More")["status"] == "applied"
         agent.answer("Added.")
         assert "automatic turn" in agent.heard
-        if done:
-            agent.rests("Still nothing more.")
+
+    agent.terminal.enter("/compact")
+    agent.terminal.shows("ompacted")
+    agent.prompt("After compacting")
+    carries_on()
+    agent.rests("Still nothing.")
+
+    agent.terminal.enter(host.clear)
+    agent.terminal.hides("Still nothing.")
+    agent.prompt("After clearing")
+    carries_on()
 
     agent.answer(host.shell("touch started; sleep 600"))
     until((stage.repo / "started").exists)
@@ -138,3 +159,12 @@ def test_a_restart_continues_the_goal(stage, host):
     assert fresh.call("complete_goal_todo", todo_path="2")["status"] == "applied"
     fresh.answer("Continued.")
     assert "propose_goal_completion" in fresh.heard
+
+
+def test_with_goalroom_broken_the_agent_works_on_and_the_user_is_told(stage, host):
+    (stage.repo / ".git/goalroom").rename(stage.folder / "state")
+    stage.put(".git/goalroom", "A file where the state should be.")
+    agent = host.start("agent", *host.alone)
+    agent.write("app.txt", "the app\n")
+    assert (stage.repo / "app.txt").exists()
+    agent.terminal.shows("Goalroom is not guarding")

@@ -229,3 +229,11 @@ def test_resuming_another_session_in_one_terminal_moves_to_that_sessions_seat(pr
     terminal.session_id = "lead"
     assert "Your goal" in terminal.prompt()
     assert terminal.session.seat == lead.session.seat
+
+
+def test_a_subagent_in_a_worktree_of_its_own_hands_in_that_content(project, scratch, lead):
+    project.git("worktree", "add", str(scratch / "side"))
+    link = lead.call("link_goal_todo_delegation", todo_path="1")
+    lead.hook("SubagentStart", agent_id="helper", cwd=str(scratch / "side"))
+    lead.call("return_goal_todo_claim", "helper", expected_attempt_id=link.attempt_id, claim_text="Done")
+    assert lead.call("get_review_packet", todo_path="1").root == str(scratch / "side")

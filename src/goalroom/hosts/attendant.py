@@ -47,6 +47,7 @@ class Attendant:
         self._listener: Cancel | None = None
         self._can_abort = False
         self._abort_due = False
+        self._aborting = False
         self._changed = threading.Condition()
         session.post.on_mail = self._on_mail
         session.post.on_force = self._on_force
@@ -77,7 +78,7 @@ class Attendant:
                 self._end("stop")
             case "stop":
                 return self._stop(event)
-            case "abort" | "failure":
+            case "abort" | "failure" if self._turn:
                 return self._cut_short(event)
         return SILENCE
 
@@ -121,6 +122,8 @@ class Attendant:
         turn = self._note(event)
         if event.use:
             record_edits(self.session, event.use)
+        if event.interrupted:  # No request follows, so mail taken now would never be read.
+            return SILENCE
         halt = self._loop.account_so_far(turn)
         return Reply(context=_join(halt, self._mail("urgent", spent=len(halt))), notice=halt)
 
@@ -141,8 +144,7 @@ class Attendant:
 
     def _cut_short(self, event: Event) -> Reply:
         self._note(event)
-        by_force = self._forced and self._can_abort
-        ending: StopReason = "error" if event.kind == "failure" else "stop" if by_force else "aborted"
+        ending: StopReason = "error" if event.kind == "failure" else "stop" if self._aborting else "aborted"
         notice = self._end(ending)
         self.briefed &= not notice
         self.session.post.auto_reply("", failed=True)
@@ -160,7 +162,8 @@ class Attendant:
         return turn
 
     def _end(self, ending: StopReason) -> str:
-        turn, self._turn, self._forced, self._abort_due = self._turn, None, False, False
+        turn, self._turn = self._turn, None
+        self._forced = self._aborting = self._abort_due = False
         return self._loop.account(turn, ending) if turn else ""
 
     def _lapse(self) -> str:
@@ -184,6 +187,8 @@ class Attendant:
     # Mail
 
     def _mail(self, least: Urgency, rouse: Rouse = "never", spent: int = 0) -> str:
+        if self._aborting:  # The turn is being thrown away. The mail starts the next one.
+            return ""
         take = self.session.post.take
         # A message too long for a hook goes anyway: the host then shows where it put the rest.
         return mail.render(take(least, rouse, self._host.CONTEXT_CHARS - spent) or take(least, rouse))
@@ -221,7 +226,8 @@ class Attendant:
             turn = self._turn
             if turn is None:
                 return "queued"
-            self._forced, self._abort_due = True, self._can_abort
+            self._forced = True
+            self._aborting = self._abort_due = self._can_abort
             self._changed.notify_all()
             if self._can_abort and self._changed.wait_for(lambda: self._turn is not turn, ABORT_WAIT_S):
                 return "aborted"

@@ -51,7 +51,7 @@ def hook_entries(program: list[str]) -> dict[str, list[Json]]:
         "PreToolUse": [{"hooks": [tool]}],
         "PostToolUse": [{"hooks": [tool]}],
         "PostToolUseFailure": [{"hooks": [tool]}],
-        "SubagentStart": [{"hooks": [tool_hook("agent_id")]}],
+        "SubagentStart": [{"hooks": [tool_hook("agent_id", "cwd")]}],
         "SubagentStop": [{"hooks": [tool_hook("agent_id", "agent_transcript_path")]}],
         "Stop": [{"hooks": [tool_hook(*turn, "last_assistant_message", "background_tasks"), waiter]}],
         "StopFailure": [{"hooks": [tool_hook(*turn), waiter]}],

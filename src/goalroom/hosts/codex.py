@@ -29,6 +29,8 @@ FORWARDED = [
     "XDG_CONFIG_HOME",
     "XDG_DATA_HOME",
     "VIRTUAL_ENV",
+    "GOALROOM_WORKTREES",
+    "GOALS_SCOPE",
     *SECRET_SETTINGS,
 ]
 
@@ -60,6 +62,7 @@ def hook_entries(program: list[str]) -> dict[str, list[Json]]:
         "Interrupt": ["turn_id"],
     }
     hooks = {event: tool_hook(*names) for event, names in fields.items()}
+    del hooks["Interrupt"]["timeout"]  # Codex sets a shorter one itself.
     hooks["SessionEnd"] = {"type": "command", "command": shlex.join([*program, "hook", NAME])}
     return {event: [{"hooks": [hook]}] for event, hook in hooks.items()}
 

@@ -6,6 +6,9 @@ from goalroom.hosts.events import HOOK_TOOL, SERVER, Event, Kind, Reply
 
 Json = dict[str, Any]
 
+TIMEOUT_S = 30
+"""By default, a server that hangs would hold up each tool call for ten minutes."""
+
 KINDS: dict[str, Kind] = {
     "SessionStart": "start",
     "SubagentStart": "start",
@@ -23,7 +26,7 @@ def tool_hook(*fields: str) -> Json:
     for field in ("hook_event_name", "session_id", *fields):
         outer, _, inner = field.rpartition(".")
         (template.setdefault(outer, {}) if outer else template)[inner] = f"${{{field}}}"
-    return {"type": "mcp_tool", "server": SERVER, "tool": HOOK_TOOL, "input": template}
+    return {"type": "mcp_tool", "server": SERVER, "tool": HOOK_TOOL, "input": template, "timeout": TIMEOUT_S}
 
 
 def render(event: Event, reply: Reply) -> Json:

@@ -48,6 +48,7 @@ class Event(Struct, frozen=True):
     tokens: int = 0
     cost: float = 0.0
     failed: bool = False
+    interrupted: bool = False
     transcript: str = ""
     delegating: bool = False
     """A subagent is still at work, and its end will start another turn."""

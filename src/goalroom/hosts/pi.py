@@ -59,6 +59,7 @@ class _Payload(Struct, rename={"tool": "toolName"}):
     message: _Message = msgspec.field(default_factory=_Message)
     outcome: str = ""
     answer: str = ""
+    aborted: bool = False
 
 
 def read(payload: Json, meta: Json) -> Event | None:
@@ -74,6 +75,7 @@ def read(payload: Json, meta: Json) -> Event | None:
         cwd=said.cwd,
         use=_use(said),
         answer=said.answer,
+        interrupted=said.aborted,
         tokens=usage.total_tokens - usage.cache_read,
         cost=usage.cost.total,
     )

@@ -256,7 +256,7 @@ export default function (pi: ExtensionAPI) {
     return block ? { block, reason } : undefined;
   });
 
-  pi.on("tool_result", (event) => steer("tool_result", toolFields(event)));
+  pi.on("tool_result", (event, ctx) => steer("tool_result", { ...toolFields(event), aborted: ctx.signal?.aborted }));
 
   pi.on("turn_end", async ({ message }: Json) => {
     answer = message.content.map((part: Json) => part.text ?? "").join("");

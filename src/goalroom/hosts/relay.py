@@ -66,8 +66,8 @@ def main(host: str, *, wait: bool = False) -> int:
 
 
 def _await_wake(project: str, session_id: str) -> int:
-    # Anywhere but in its terminal interface, Claude Code would not end until this process did.
-    if os.environ.get("CLAUDE_CODE_ENTRYPOINT") != "cli":
+    # In print mode Claude Code would not end until this process did, unless a launcher holds its input open.
+    if os.environ.get("CLAUDE_CODE_ENTRYPOINT") != "cli" and not os.environ.get("GOALROOM_KEPT_OPEN"):
         return 0
     idle = json.dumps({"hook_event_name": "Idle", "session_id": session_id}).encode()
     wake = json.loads(ask(locate(project).state, session_id, idle, None) or "{}").get("wake")

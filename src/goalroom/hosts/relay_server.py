@@ -43,5 +43,5 @@ class _Handler(StreamRequestHandler):
     server: RelayServer
 
     def handle(self) -> None:
-        with suppress(OSError):
+        with suppress(Exception):  # With no answer, the command does the work itself and reports any fault.
             self.wfile.write(self.server.answer(self.rfile.read(MAX_PAYLOAD_BYTES)))

@@ -21,7 +21,7 @@ from goalroom.ops.base.session import Session, need_seat
 from goalroom.ops.briefing import hud
 from goalroom.store.store import Store
 from goalroom.store.tables.project import SEATS
-from goalroom.workspace.place import Place
+from goalroom.workspace.place import Place, locate
 
 MAX_EXPECTED_CALLS = 256
 
@@ -99,7 +99,7 @@ class Switchboard:
         if event.kind == "before_tool":
             self.has_guarded = True
             self._expect_call(event)
-        attendant = self._attendant(who, cleared=event.cleared)
+        attendant = self._attendant(who, cleared=event.cleared, cwd=event.cwd)
         reply, self._complaint = attendant.handle(event), ""
         if event.kind == "leave":
             self._dismiss(who)
@@ -114,13 +114,13 @@ class Switchboard:
             if len(self._callers) > MAX_EXPECTED_CALLS:
                 self._callers.popitem(last=False)
 
-    def _attendant(self, who: Identity, *, cleared: bool = False) -> Attendant:
+    def _attendant(self, who: Identity, *, cleared: bool = False, cwd: str = "") -> Attendant:
         if attendant := self._agents.get(who):
             return attendant
         with self._seating:
             if who not in self._agents:
-                seat = self._seat_subagent(who) if who.subagent else self._seat_session(who, cleared)
-                self._agents[who] = seat
+                new = self._seat_subagent(who, cwd) if who.subagent else self._seat_session(who, cleared)
+                self._agents[who] = new
             return self._agents[who]
 
     def _seat_session(self, who: Identity, cleared: bool) -> Attendant:
@@ -149,12 +149,14 @@ class Switchboard:
             threading.Thread(target=self._keep_waking, args=(attendant, who), daemon=True).start()
         return attendant
 
-    def _seat_subagent(self, who: Identity) -> Attendant:
+    def _seat_subagent(self, who: Identity, cwd: str) -> Attendant:
         if self.host is codex:
             parent = self._chosen_seat or _parent_seat(self.host, self._place, self._store, who)
         else:
             parent = self._attendant(self._current or Identity(who.session)).session.seat
         session = self._new_session(who, parent)
+        if os.path.isdir(cwd) and (place := locate(cwd)).state == self._place.state:
+            session.place = place  # A host can give a subagent a worktree of its own.
         session.sandboxed = self.host.sandboxed(self._place.root)
         if self.host is codex:  # Its shell has an id of its own, by which the CLI must find a seat.
             session.occupy()

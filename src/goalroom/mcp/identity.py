@@ -105,7 +105,6 @@ class Identity:
 
 
 def _host_process() -> psutil.Process:
-    parents = psutil.Process().parents()
-    return next(
-        (parent for parent in parents if parent.name() not in _LAUNCHERS), psutil.Process(os.getppid())
-    )
+    """The nearest ancestor that is no mere wrapper. The first process of a container has none."""
+    own = psutil.Process()
+    return next((parent for parent in own.parents() if parent.name() not in _LAUNCHERS), own.parent() or own)

@@ -18,6 +18,8 @@ class Host:
     name: str
     flags = ()
     headless = ()
+    alone = ()
+    """Spares a test the daemon, which is slow to start."""
 
     def __init__(self, stage):
         self.stage = stage
@@ -32,7 +34,7 @@ class Host:
         """Record what a user would accept in the host's dialogs. Call it after `goalroom init`."""
 
     def is_busy(self, screen):
-        return bool(re.search("esc to interrupt|Working", screen))
+        return bool(re.search("esc to interrupt|[\u2801-\u28ff]", screen))
 
     def agent(self, name):
         """The model's side of a session that something else starts."""
@@ -88,6 +90,7 @@ class Claude(Host):
 class Codex(Host):
     name = "codex"
     headless = ("exec",)
+    alone = ("--no-daemon",)
     resume = ("resume", "--last")
     clear = "/clear"
 

@@ -1,5 +1,6 @@
 """A model API on loopback that holds each request open until the test answers it."""
 
+import html
 import json
 import queue
 import re
@@ -31,7 +32,7 @@ class Request:
     def news(self):
         """All that the host added since the model last spoke."""
         spoken = [n for n, item in enumerate(self.items) if _from_model(item)]
-        return "\n".join(_texts(self.items[spoken[-1] + 1 :] if spoken else self.items))
+        return html.unescape("\n".join(_texts(self.items[spoken[-1] + 1 :] if spoken else self.items)))
 
     @property
     def prompts(self):

@@ -120,6 +120,9 @@ class Terminal:
     def shows(self, text):
         until(lambda: text in self.screen, lambda: f"No {text!r} in:\n{self.screen}")
 
+    def hides(self, text):
+        until(lambda: text not in self.visible, lambda: f"Still {text!r} in:\n{self.visible}")
+
     def press(self, key):
         self.stage.tmux("send-keys", "-t", self.pane, key)
 

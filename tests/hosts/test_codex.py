@@ -1,0 +1,83 @@
+"""What is particular to Codex, on the real host."""
+
+import json
+
+from tests.hosts.steps import plan, seat_of
+from tests.support import CHECK, GOALROOM
+
+
+def test_a_check_cannot_write_outside_the_workspace(stage, wire):
+    escaped = stage.home / "escaped"
+    stage.put("check.sh", f"touch ran {escaped}\n")
+    agent = wire("codex").start("agent", headless=True)
+    plan(agent, "Check it")
+    result = agent.call("run_checks")
+    assert (stage.repo / "ran").exists(), result
+    assert not escaped.exists()
+
+    stage.call("run_checks")  # The same check does get out when the user runs it.
+    assert escaped.exists()
+
+
+def test_claude_code_leads_a_codex_worker(stage, wire):
+    claude, codex = wire("claude"), wire("codex")
+    lead = claude.start("lead")
+    lead_seat = plan(lead, "Write app.txt")
+    stage.goalroom("seat", "add", "ann", "--role", "worker", "--parent", lead_seat)
+    server = {"command": GOALROOM[0], "args": ["mcp", "--as", "ann"]}
+    options = [f"--config=mcp_servers.goalroom.{key}={json.dumps(value)}" for key, value in server.items()]
+    worker = codex.start("worker", *options)
+    assert seat_of(worker) == "ann"
+    worker.rests("Ready.")
+
+    lead.call("update_goal_todo", todo_path="1", validation_commands=[CHECK])
+    link = lead.call("link_goal_todo_delegation", todo_path="1", agent="ann")
+    lead.rests("Delegated.")
+
+    assert "assignment" in worker.heard
+    worker.write("app.txt", "the app\n")
+    claim = worker.call(
+        "return_goal_todo_claim", expected_attempt_id=link["attemptId"], claim_text="It is written"
+    )
+    worker.rests("Handed in.")
+
+    assert "> It is written" in lead.heard
+    accepted = lead.call(
+        "accept_goal_todo_claim",
+        todo_path="1",
+        expected_claim_hash=claim["claimHash"],
+        expected_attempt_id=link["attemptId"],
+        expected_validation_policy=link["validationPolicy"],
+    )
+    assert accepted["nodeStatus"] == "done"
+
+
+def test_threads_that_share_a_daemon_keep_their_own_seats_and_mail(stage, wire):
+    codex = wire("codex")
+    first = codex.start("first")
+    owner = plan(first, "Work")
+    second = codex.start("second")
+    other = seat_of(second)
+    helper = first.spawn("helper")
+    child = seat_of(helper)
+    assert len({owner, other, child}) == 3
+
+    stage.call("zpeer_ask", targetAlias=owner, message="for the owner", urgency="urgent")
+    assert "for the owner" not in second.shell("true") + helper.shell("true")
+    for agent, seat in ((second, other), (helper, child)):
+        assert f"runs beneath {seat}," in agent.shell(f"{GOALROOM[0]} status --as eve")
+    helper.answer("Helped.")
+    assert "> for the owner" in first.heard
+
+    # With two terminals, nothing says which was cleared, so neither seat is given away.
+    second.rests("Idle.")
+    second.terminal.enter("/clear")
+    second.terminal.hides("Idle.")
+    second.prompt("Again")
+    assert seat_of(second) not in (owner, other)
+    assert first.call("add_goal_todo", title="Still mine")["status"] == "applied"
+
+    first.answer(400)
+    first.terminal.shows("Bad Request")
+    first.prompt("Try again")
+    assert "blocked (error)" in first.heard
