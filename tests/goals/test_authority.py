@@ -116,7 +116,7 @@ def test_authorship_follows_the_agent_into_another_seat_and_the_seat_to_another_
 
 def test_a_reviewer_who_edited_the_work_is_not_independent(team):
     narrow, whole = (
-        team.claim(team.add(required=False), "oracle_required", paths=["lib"]),
+        team.claim(team.add(required=False), "oracle_required", paths=["check.sh"]),
         team.claim(team.add(required=False), "oracle_required"),
     )
     with team.oracle.session.store.write("oracle", "edit") as tx:

@@ -130,3 +130,23 @@ def test_outside_git_planning_works_and_the_gate_says_what_is_missing(project, s
     user.complete_goal_todo(todo_id=user.add_goal_todo(title="Plan").created[0].todo_id)
     assert (plain / ".goals").is_dir()
     assert "git init" in project.cli("goal propose", cwd=plain, code=1).stderr
+
+
+def test_a_check_waived_for_a_todo_stays_waived_only_for_that_todo(team):
+    command = script(team, "own.sh", "test ! -e regression")
+    team.lead.complete_goal_todo(todo_path=team.add(validation_commands=[command]))
+    team.project.write("regression", "")
+    team.user.waive(todo_path=team.add(validation_commands=[command]), command=command, reason="flaky")
+    team.lead.complete_goal_todo(todo_path="2")
+    with refused("check_failed"):
+        team.propose()
+    team.user.waive(todo_path="1", command=command, reason="flaky")
+    assert team.propose()
+
+
+def test_run_checks_defaults_to_the_callers_own_todo_and_no_check_is_no_pass(team):
+    team.add(validation_commands=[script(team, "own.sh", "false")])
+    team.lead.start_goal_todo()
+    assert [check.command for check in team.lead.run_checks().checks] == ["sh own.sh"]
+    unchecked = team.lead.run_checks(todo_path=team.add())
+    assert (unchecked.status, unchecked.passed) == ("no_checks", None)

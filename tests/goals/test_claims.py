@@ -337,3 +337,46 @@ def test_of_16_processes_racing_for_one_todo_exactly_one_wins(team):
     statuses = sorted(json.loads(racer.stdout.read())["status"] for racer in racers)
     assert [racer.wait() for racer in racers] == [0] * 16
     assert statuses == ["applied"] + ["none_ready"] * 15
+
+
+def test_the_parent_is_not_the_oracle_of_a_claim_that_it_settles(team):
+    binding = team.claim(team.add(), "oracle_required")
+    team.validate(binding, verdict="FAIL")
+    with refused("self_review"):
+        team.validate(binding, by=team.lead)
+
+
+@pytest.mark.parametrize("policy", ["parent_review", "oracle_required"])
+def test_no_agent_passes_a_claim_that_the_user_failed_until_it_changes(team, policy):
+    def settle(binding):
+        if policy == "oracle_required":
+            team.validate(binding)
+        return team.lead.accept_goal_todo_claim(**binding)
+
+    team.claim(team.add(), policy)
+    team.project.cli("review 1 --fail -m wrong")
+    binding = team.claim("1")
+    with refused("failed_by_user"):
+        settle(binding)
+    team.lead.reject_goal_todo_claim(**binding, reason="see the user's findings")
+    team.project.write("app.py", "fixed")
+    assert settle(team.claim("1")).node_status == "done"
+
+
+def test_new_files_cannot_slip_under_a_claim_that_an_oracle_is_reading(team):
+    binding = team.claim(team.add(), "oracle_required")
+    team.project.write("app.py", "something else")
+    with refused("claim_hash_conflict"):
+        team.ann.return_goal_todo_claim(expected_attempt_id=binding["expected_attempt_id"], claim_text="done")
+    team.ann.return_goal_todo_claim(
+        expected_attempt_id=binding["expected_attempt_id"], claim_text="done again"
+    )
+    with refused("invalid_input"):
+        team.validate(binding)
+
+
+def test_a_declared_path_must_exist_or_have_been_deleted(team):
+    with refused("invalid_input"):
+        team.claim(team.add(), paths=["src/app.py"])
+    (team.project.root / "app.py").unlink()
+    assert team.claim("1", paths=["app.py"])

@@ -187,3 +187,23 @@ def test_a_complete_goal_is_frozen_even_for_the_user(team):
     ):
         with refused("goal_status_invalid"):
             team.user.call(tool, {"goal_id": team.goal_id, **arguments})
+
+
+def test_terms_that_the_user_set_bind_from_the_start(team):
+    team.user.add_goal_todos(
+        todos=[{"title": "Checked", "validation_commands": [CHECK]}, {"title": "Sign off", "owner": "user"}]
+    )
+    for path, patch in ("1", {"validation_commands": []}), ("2", {"owner": "agent"}):
+        with refused("user_only"):
+            team.lead.update_goal_todo(todo_path=path, **patch)
+    with refused("user_resolution_required"):
+        team.lead.complete_goal_todo(todo_path="2")
+
+
+def test_an_agent_clears_only_its_own_goal_and_only_while_nothing_binds_it(team):
+    assert team.lead.clear_goal()
+    for creator, checks in (team.user, None), (team.lead, [CHECK]):
+        creator.create_goal(objective="Bound", validation_commands=checks)
+        with refused("user_only"):
+            team.lead.clear_goal()
+        team.user.clear_goal()

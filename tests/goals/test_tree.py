@@ -138,7 +138,7 @@ def test_the_next_todo_is_a_leaf_by_priority_and_age_and_then_the_users(team):
     order = []
     while todo := team.lead.get_goal().next_todo:
         order.append(todo.title)
-        team.lead.complete_goal_todo(todo_id=todo.todo_id)
+        team.user.complete_goal_todo(todo_id=todo.todo_id)
     assert order == ["urgent", "child", "parent", "later", "user's"]
 
 

@@ -2,7 +2,7 @@
 
 from goalroom.core.proofs import Reviewer
 from goalroom.core.records import Record
-from goalroom.core.refusal import NEVER, Refusal
+from goalroom.core.refusal import LATER, NEVER, Refusal
 from goalroom.core.seats import Caller
 
 
@@ -33,3 +33,10 @@ def as_reviewer(caller: Caller) -> Reviewer:
 def self_review(caller: Caller, how: str, tool: str, command: str) -> Refusal:
     step = f"Have an oracle seat or a fresh subagent call {tool}, or ask the user to run `{command}`."
     return Refusal("self_review", f"{caller.name} {how}, and so cannot review it.", step, NEVER)
+
+
+def check_not_vetoed(caller: Caller, vetoed: str | None, content: str, command: str) -> None:
+    """What the user has failed, no agent may pass until it has changed."""
+    if content == vetoed and not caller.is_user:
+        step = f"Have the author fix what the user found and hand it in again, or ask for `{command}`."
+        raise Refusal("failed_by_user", "The user failed this very content.", step, LATER)

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from typing import Literal
 
 from goalroom.core.hashing import text_hash, trim
+from goalroom.core.plan_text import tidy
 from goalroom.core.proofs import Reviewer, Verdict, is_hash
-from goalroom.core.records import Record
+from goalroom.core.records import Record, replace
 from goalroom.core.refusal import LATER, NEVER, Refusal
 from goalroom.core.todos import Policy
 
@@ -142,3 +143,19 @@ def check_acceptable(attempt: Attempt, todo_path: str) -> None:
             f"or ask the user to run `goalroom review {todo_path}`.",
             LATER,
         )
+
+
+def renew(attempt: Attempt, claim: Claim) -> Claim:
+    """The claim that takes the place of the attempt's earlier one, if it has one."""
+    earlier = attempt.claim
+    if earlier is None:
+        return claim
+    is_with_oracle = attempt.policy == "oracle_required" and attempt.validation is None
+    if is_with_oracle and earlier.hash == claim.hash and earlier.content != claim.content:
+        # The hash is all that an oracle echoes, so its verdict on the old files would land on the new.
+        message = "The files have changed, but the claim that an oracle may be reading has the same text."
+        raise Refusal("claim_hash_conflict", message, "Say in claim_text what changed.")
+    # Returning again must not shed a check that failed.
+    return replace(
+        claim, validation_commands=tidy([*earlier.validation_commands, *claim.validation_commands])
+    )

@@ -78,6 +78,9 @@ class Goal(Record, frozen=True):
     decision: Decision | None = None
     reviewer: Reviewer | None = None
     failed_reviews: int = 0
+    vetoed: str | None = None
+    """The content that the user last failed."""
+    by_user: bool = False
     cleared: bool = False
     unverified: bool = False
     """Imported as complete: Goalroom saw none of its checks."""

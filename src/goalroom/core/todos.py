@@ -65,8 +65,10 @@ class Todo(Record, frozen=True):
     authors: tuple[str, ...] = ()
     reason: Reason | None = None
     failed_reviews: int = 0
+    vetoed: str | None = None
+    """The content that the user last failed."""
     sealed: bool = False
-    """Delegated or checked at some time, so only the user may weaken it."""
+    """Delegated, checked or given its terms by the user, so only the user may weaken it."""
     asks_user: bool = False
     """Outlasts block, so that block and reopen cannot get round the user."""
     unverified: bool = False

@@ -120,6 +120,9 @@ def check_side_doors(todo: Todo, action: Action, caller: Caller) -> None:
         return
     if action == "skip" and todo.sealed:
         raise only_user_may(todo, "skip it", f"goalroom todo skip {todo.path}")
+    if action in ("auto", "complete") and todo.owner == "user":
+        step = f"Ask the user to do it, and then to run `goalroom todo done {todo.path}`."
+        raise Refusal("user_resolution_required", f"TODO {todo.path} is the user's.", step)
     if action in ("auto", "complete") and todo.validation_policy == "oracle_required":
         step = (
             "Delegate it with link_goal_todo_delegation, so that its claim gets a review; "
@@ -136,11 +139,11 @@ def weakened(old: Todo, new: Todo) -> list[str]:
         "required": old.required and not new.required,
         "priority": URGENCY[new.priority] > URGENCY[old.priority],
         "validation_policy": old.validation_policy == "oracle_required" != new.validation_policy,
-        "owner": old.owner in EVIDENCE_OWNERS and new.owner not in EVIDENCE_OWNERS,
+        "owner": any(old.owner in kind and new.owner not in kind for kind in (EVIDENCE_OWNERS, ("user",))),
     }
     return [term for term, is_weaker in tests.items() if is_weaker]
 
 
 def only_user_may(todo: Todo, what: str, command: str) -> Refusal:
-    message = f"TODO {todo.path} has been delegated or checked, so only the user may {what}."
+    message = f"TODO {todo.path} was delegated, checked or set by the user, so only the user may {what}."
     return Refusal("user_only", message, f"Meet its terms, or ask the user to run `{command}`.", NEVER)

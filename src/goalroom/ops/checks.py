@@ -12,9 +12,10 @@ from goalroom.store.tables.goals import ATTEMPTS, TODOS
 
 
 class Checked(Result):
-    passed: bool
     content: str
     checks: list[CheckView]
+    passed: bool | None = None
+    """Absent when there was no check, which is not a pass."""
 
     def line(self) -> str:
         lines = [
@@ -32,13 +33,11 @@ def run_checks(call: Call, request: OfTodo) -> Checked:
     if targets.names_todo(request):
         todo = targets.need_todo(call, goal, request)
     else:
-        todo = call.tx.first(
-            TODOS,
-            "holder = ? AND goal_id = ? AND status <> 'in_progress'",
-            caller.name,
-            goal.id,
-            order="status DESC",
+        held = call.tx.find(
+            TODOS, "holder = ? AND goal_id = ?", caller.name, goal.id, order="status DESC", limit=32
         )
+        # A lead that has started a TODO with no check of its own still has the goal's to run.
+        todo = next((each for each in held if each.status != "in_progress" or each.validation_commands), None)
     root = owning.root_of(call)
     if todo is None:
         # A reviewer judges the proposer's worktree, wherever the reviewer sits.
@@ -54,4 +53,6 @@ def run_checks(call: Call, request: OfTodo) -> Checked:
     else:
         commands = verifying.unwaived(call, goal, todo.path, todo.validation_commands)
     verified = verifying.verify(call, root, commands, todo if goal.status != "complete" else None)
-    return Checked(not verified.failures, verified.content, verified.checks)
+    if not commands:
+        return Checked(verified.content, [], status="no_checks")
+    return Checked(verified.content, verified.checks, not verified.failures)

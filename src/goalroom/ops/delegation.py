@@ -9,6 +9,8 @@ from goalroom import workspace
 from goalroom.core import claims, goals, pools, transitions
 from goalroom.core.checks import Waiver, check_approved
 from goalroom.core.claims import Attempt, Claim
+from goalroom.core.goals import Goal
+from goalroom.core.paths import covers, listed
 from goalroom.core.plan_text import tidy
 from goalroom.core.pools import Assignment
 from goalroom.core.records import replace
@@ -308,10 +310,12 @@ def return_goal_todo_claim(call: Call, request: Return) -> Returned:
         ]
     )
     content = verifying.content_of(call, root)
+    if not request.commit:
+        _check_declared(call, plan.goal, worktree, content, declared)
     claim = Claim(hashed, call.tx.now, root, content, paths, evidence, commands, bool(request.no_ship))
-    claim = replace(claim, clone=None if request.commit else verifying.this_clone(call))
-    if earlier := attempt.claim:  # Returning again must not shed a check that failed.
-        claim = replace(claim, validation_commands=tidy([*earlier.validation_commands, *commands]))
+    claim = claims.renew(
+        attempt, replace(claim, clone=None if request.commit else verifying.this_clone(call))
+    )
 
     attempt = replace(attempt, status="claim_returned", seat=caller.name, agent=caller.agent, claim=claim)
     call.tx.put(ATTEMPTS, replace(attempt, validation=None))
@@ -324,6 +328,15 @@ def return_goal_todo_claim(call: Call, request: Return) -> Returned:
     for reader in readers:
         call.tell(reader, f"claim on TODO {todo.path}", request.claim_text or f"Claim {hashed}.")
     return Returned(attempt.id, hashed, attempt.policy, Node(todo.id, todo.path, todo.status))
+
+
+def _check_declared(call: Call, goal: Goal, root: str, content: str, paths: list[str]) -> None:
+    """A mistyped path would bind the claim to nothing, and hide the work from its reviewer."""
+    if absent := [path for path in paths if not os.path.lexists(os.path.join(root, path))]:
+        changed = [path for _, path in verifying.changes_between(call, root, goal.base, content)]
+        if unknown := [path for path in absent if not any(covers(path, each) for each in changed)]:
+            step = "Name files or folders that you changed, from the top of the repository."
+            raise invalid("paths", f"These neither exist nor were deleted: {listed(unknown)}.", step)
 
 
 def need_commit(call: Call, name: str) -> str:

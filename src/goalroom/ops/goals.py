@@ -86,6 +86,7 @@ def create_goal(call: Call, request: CreateGoal) -> GoalChanged:
         scope=scope,
         scope_label=request.scope_label,
         owner=None if call.caller.is_user else call.caller.name,
+        by_user=call.caller.is_user,
         base=call.outside(workspace.git.head, call.place),
         checks=commands,
         loop=Loop(True, turns, custom_max_turns=request.max_turns is not None),
@@ -290,13 +291,17 @@ def clear_goal(call: Call, request: ClearGoal) -> GoalChanged:
     goal = own_goal(call, replace(request, goal_id=latest.id) if latest else request)
     # Starting again under a new goal would shed every check and review that this one has gathered.
     if not call.caller.is_user and (
-        goal.proposal or any(t.sealed for t in call.tx.find(TODOS, "goal_id = ?", goal.id))
+        goal.by_user or goal.proposal or goal.checks or _has_sealed_todo(call, goal)
     ):
-        message = "This goal has work that was delegated, checked or proposed, so only the user may clear it."
+        message = "Only the user may clear a goal that is theirs, has checks, or has work under review."
         raise Refusal("user_only", message, "Ask the user to run `goalroom goal clear`.", NEVER)
     cleared = replace(goal, cleared=True, revision=goal.revision + 1, updated_at=call.tx.now)
     store_goal(call, replace(cleared, loop=replace(goal.loop, enabled=False)))
     return GoalChanged(goal.id, goal.status, cleared.revision)
+
+
+def _has_sealed_todo(call: Call, goal: Goal) -> bool:
+    return any(todo.sealed for todo in call.tx.find(TODOS, "goal_id = ?", goal.id))
 
 
 class AssignGoal(OnGoal, frozen=True):

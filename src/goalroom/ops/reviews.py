@@ -73,8 +73,9 @@ def validate_goal_todo_claim(call: Call, request: Validate) -> Validated:
     plan, todo, attempt = need_attempt(call, request.expected_attempt_id, request)
     _check_reviewable(call, plan.goal, todo, attempt, request)
     assert attempt.claim
+    claim = attempt.claim
     issues, evidence = request.blocking_issues or [], tidy(request.evidence_refs)
-    verifying.require_evidence(call, verifying.root_of(call, attempt.claim), plan.goal, evidence)
+    verifying.require_evidence(call, verifying.root_of(call, claim), plan.goal, evidence)
     validation = Validation(
         status=claims.validation_status(request.verdict, request.no_ship, issues),
         verdict=request.verdict,
@@ -92,6 +93,7 @@ def validate_goal_todo_claim(call: Call, request: Validate) -> Validated:
         run_id=request.run_id,
     )
     if validation.allows_accept:
+        authorship.check_not_vetoed(call.caller, todo.vetoed, claim.content, f"goalroom review {todo.path}")
         settling.check_fresh(call, attempt)
     call.tx.put(ATTEMPTS, attempt := replace(attempt, validation=validation))
 
@@ -102,8 +104,11 @@ def validate_goal_todo_claim(call: Call, request: Validate) -> Validated:
             todo = settling.accept(plan, todo, attempt, automatically=True)
         except Refusal as refusal:
             not_settled = refusal.code
-    elif not validation.allows_accept and not call.caller.is_user:
-        call.tx.put(TODOS, settling.count_failed_review(call, todo))  # A review leaves the revision alone.
+    # These go past the plan, because a review leaves the tree's revision alone.
+    elif call.caller.is_user:
+        call.tx.put(TODOS, replace(todo, vetoed=None if validation.allows_accept else claim.content))
+    elif not validation.allows_accept:
+        call.tx.put(TODOS, settling.count_failed_review(call, todo))
 
     call.tx.about = f"TODO {todo.path} {request.verdict}" + (", done" if todo.status == "done" else "")
     findings = "\n".join([f"{request.verdict} ({request.confidence})", *issues])
@@ -119,11 +124,11 @@ def _check_reviewable(call: Call, goal: Goal, todo: Todo, attempt: Attempt, requ
     claims.check_unsettled(attempt)
     if attempt.claim is None:
         raise Refusal("claim_not_returned", "This attempt has no claim yet.", "Wait for it.", LATER)
-    check_independent(call, goal, todo, attempt)
-    transitions.check_user_not_asked(todo, call.caller)
     if attempt.policy != "oracle_required":
         step = f"{attempt.parent} accepts or rejects it directly."
         raise Refusal("claim_validation_policy_mismatch", "This claim is for parent_review.", step)
+    check_independent(call, goal, todo, attempt)
+    transitions.check_user_not_asked(todo, call.caller)
     for parameter, given, actual in (
         ("claim_hash", request.claim_hash, attempt.claim.hash),
         ("expected_validation_policy", request.expected_validation_policy, attempt.policy),
@@ -145,6 +150,10 @@ def check_independent(call: Call, goal: Goal, todo: Todo, attempt: Attempt) -> N
     edited = [
         p for p in verifying.edited_by(call, goal, caller.name, caller.agent) if not paths or within(paths, p)
     ]
-    if edited or not set(caller.parties).isdisjoint(todo.authors):
-        how = f"edited {listed(edited)} in this claim" if edited else f"worked on TODO {todo.path}"
+    ties = {
+        f"edited {listed(edited)} in this claim": bool(edited),
+        f"worked on TODO {todo.path}": not set(caller.parties).isdisjoint(todo.authors),
+        "settles this claim": caller.name in (attempt.parent, goal.owner),
+    }
+    if how := next((how for how, holds in ties.items() if holds), None):
         raise authorship.self_review(caller, how, "validate_goal_todo_claim", f"goalroom review {todo.path}")

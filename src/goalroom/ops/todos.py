@@ -55,6 +55,9 @@ def _with_terms(call: Call, todo: Todo, terms: Terms) -> Todo:
         check_runnable(command)
     if "paths" in changes:
         changes["paths"] = tidy(normalise(call.place, path) for path in changes["paths"])
+    demands = terms.validation_commands or terms.acceptance_criteria or terms.validation_policy
+    if call.caller.is_user and (demands or terms.owner == "user"):
+        changes["sealed"] = True
     return replace(todo, **changes)
 
 

@@ -65,5 +65,5 @@ def run_(todo: str | None) -> None:
         for each in result.checks
     ]
     show(result, "\n".join(lines) or result.line())
-    if not result.passed:
+    if result.passed is False:
         raise SystemExit(1)

@@ -53,6 +53,7 @@ def accept(plan: Plan, todo: Todo, attempt: Attempt, *, automatically: bool = Fa
     if not automatically:
         _check_may_settle(plan, attempt)
     claims.check_acceptable(attempt, todo.path)
+    authorship.check_not_vetoed(call.caller, todo.vetoed, claim.content, f"goalroom review {todo.path}")
     check_fresh(call, attempt)
     root = verifying.root_of(call, claim)
     if own := owning.assignment_of(call.tx, attempt.seat):
@@ -83,7 +84,8 @@ def reject(plan: Plan, todo: Todo, attempt: Attempt, reason: Reason) -> Todo:
     )
     new = replace(todo, status="delegated")
     if call.caller.is_user:
-        new = replace(new, failed_reviews=0, asks_user=False, reason=None)
+        assert attempt.claim
+        new = replace(new, failed_reviews=0, asks_user=False, reason=None, vetoed=attempt.claim.content)
     elif attempt.validation is None or attempt.validation.allows_accept:  # Else it is counted already.
         new = count_failed_review(call, new)
     return plan.save(todo, replace(new, status="needs_user") if new.asks_user else new)

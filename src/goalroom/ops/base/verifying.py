@@ -4,6 +4,7 @@ A `root` is the path of a worktree, or `commit:ID` for work that is known only b
 """
 
 import os
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple, Protocol
@@ -17,7 +18,7 @@ from goalroom.core.plan_text import shorten, some, tidy
 from goalroom.core.records import replace
 from goalroom.core.refusal import LATER, Refusal
 from goalroom.core.todos import Todo
-from goalroom.ops.base import lineage
+from goalroom.ops.base import lineage, targets
 from goalroom.ops.base.call import Call
 from goalroom.ops.base.results import Part
 from goalroom.store.tables.goals import CHECK_RUNS, EDITS, INHERITED_CHECKS, LEFTOVERS, TODOS, WAIVERS
@@ -79,9 +80,15 @@ def unwaived(call: Call, goal: Goal, todo_path: str, commands: Iterable[str]) ->
 
 
 def goal_checks(call: Call, goal: Goal, extra: Iterable[str] = ()) -> tuple[str, ...]:
-    inherited = [
-        row.command for row in call.tx.find(INHERITED_CHECKS, "goal_id = ?", goal.id, order="command")
-    ]
+    rows = call.tx.find(INHERITED_CHECKS, "goal_id = ?", goal.id, order="command")
+    waivers = call.tx.find(WAIVERS, "goal_id = ? AND todo_path <> '' AND requirement = 'check'", goal.id)
+    waived = Counter(
+        waiver.command
+        for waiver in waivers
+        if (todo := targets.todo_by_ref(call, goal, waiver.todo_path)).status == "done"
+        and waiver.command in todo.validation_commands
+    )
+    inherited = [row.command for row in rows if row.todos > waived[row.command]]
     return unwaived(call, goal, "", [*call.settings.required_checks, *goal.checks, *extra, *inherited])
 
 
