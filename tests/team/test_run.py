@@ -131,6 +131,12 @@ def test_a_silent_agent_is_stuck_and_its_work_is_kept(scripted, project):
     assert os.path.exists(f"{project.root}.goalroom/ann/csv/a.py")
 
 
+def test_workers_find_a_store_that_is_named_by_a_relative_path(scripted, project):
+    scripted.describe(TWO_FILES[:1])
+    project.cli("run", *scripted.arguments(), env={"GOALS_STATE_DIR": "../state"})
+    assert (project.root / "csv/a.py").exists()
+
+
 def test_restarts_are_few(scripted, project):
     scripted.describe(TWO_FILES[:1], quirks={"ann": "crashes"}, limits={"restarts": 2})
     assert "ann exited with 7, after 2 restarts" in scripted.run(code=3).stdout

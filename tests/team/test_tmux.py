@@ -156,3 +156,26 @@ def test_a_terminal_shows_each_seat_live_and_others_text_stays_text(scripted, pr
     finally:
         terminal("kill-server")
     assert project.user.get_goal().status == "paused"
+
+
+def test_an_orchestrators_team_is_seated_with_a_board_of_its_own_size(scripted, project):
+    seats = {
+        "orchestrator": WAITS,
+        "lead": WAITS,
+        "web": {**WAITS, "role": "lead"},
+        "ann": {**WAITS, "parent": "web", "owns": "web"},
+        "oracle": WAITS,
+    }
+    scripted.describe([], seats=seats)
+    up(scripted, "Ship it", "--headless")
+    parents = {seat.name: seat.parent for seat in project.user.get_seats().seats}
+    assert parents == dict.fromkeys(("lead", "web", "oracle"), "orchestrator") | {
+        "orchestrator": None,
+        "ann": "web",
+    }
+    assert project.user.get_goal().owner == "orchestrator"
+    assert project.call("get_pool")["assignments"][0]["owned_paths"] == ["web"]
+    for seat in "orchestrator", "lead", "web", "ann":
+        project.api(seat).call("claim_boundary", {"title": seat, "goal": "Ship it", "paths": [seat]})
+    project.cli("team down")
+    assert not survivors()

@@ -65,6 +65,8 @@ def main(orders_path: str, lock_path: str) -> int:
 
 def _keep(orders: Orders, dismissed: threading.Event) -> int:
     env = {name: value for name, value in os.environ.items() if name not in _WITHHELD}
+    if env.get("GOALS_STATE_DIR"):  # A relative one would name another store from a worktree.
+        env["GOALS_STATE_DIR"] = orders.state
     try:
         agent = subprocess.Popen(
             orders.argv,
