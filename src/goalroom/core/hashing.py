@@ -5,7 +5,6 @@ from hashlib import sha256
 from typing import Any
 
 import msgspec
-import rfc8785
 
 # Unlike str.strip, ECMAScript drops U+FEFF and keeps U+0085 and U+001C to U+001F.
 _SPACE = "\t\n\v\f\r \xa0\u1680\u2028\u2029\u202f\u205f\u3000\ufeff" + "".join(
@@ -27,7 +26,22 @@ def ordered_hash(value: Mapping[str, Any] | Sequence[str]) -> str:
 
 
 def canonical_json(value: Any) -> bytes:
+    """RFC 8785. Its library is twenty times slower than msgspec, so it gets only what the two differ on."""
+    if _is_plain(value):
+        return msgspec.json.encode(value, order="sorted")
+
+    import rfc8785
+
     return rfc8785.dumps(value)
+
+
+def _is_plain(value: Any) -> bool:
+    """Holds no number that ECMAScript prints otherwise, and no key that UTF-16 sorts otherwise."""
+    if isinstance(value, dict):
+        return all(type(key) is str and key.isascii() and _is_plain(each) for key, each in value.items())
+    if isinstance(value, list | tuple):
+        return all(map(_is_plain, value))
+    return value is None or isinstance(value, str) or (isinstance(value, int) and abs(value) < 2**53)
 
 
 def request_hash(tool: str, payload: Mapping[str, Any]) -> str:

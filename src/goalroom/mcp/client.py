@@ -9,6 +9,10 @@ import msgspec
 
 Json = dict[str, Any]
 
+HANDSHAKE = "2025-11-25"
+ENVELOPE = "2026-07-28"
+"""The protocol that Claude Code and Codex choose. Each request says again who is calling."""
+
 
 class Client:
     def __init__(
@@ -19,12 +23,14 @@ class Client:
         env: Mapping[str, str] | None = None,
         stderr: Any = None,
         name: str = "scripted",
+        protocol: str = HANDSHAKE,
     ) -> None:
         """The server starts now and the handshake waits for the first request, so servers start together."""
         pipe = subprocess.PIPE
         self.process = subprocess.Popen(argv, cwd=cwd, env=env, stdin=pipe, stdout=pipe, stderr=stderr)
         self.notifications: list[Json] = []
-        self._name = name
+        self._about = {"name": name, "version": "0"}
+        self._protocol = protocol
         self._ids = itertools.count(1)
         self._early: dict[Any, Json] = {}
         self._is_connected = False
@@ -32,11 +38,12 @@ class Client:
     def connect(self) -> Self:
         if not self._is_connected:
             self._is_connected = True
-            about = {"name": self._name, "version": "0"}
-            self.request(
-                "initialize", {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": about}
-            )
-            self.notify("notifications/initialized", {})
+            if self._protocol == ENVELOPE:
+                self.request("server/discover", {})
+            else:
+                hello = {"protocolVersion": self._protocol, "capabilities": {}, "clientInfo": self._about}
+                self.request("initialize", hello)
+                self.notify("notifications/initialized", {})
         return self
 
     def call(self, tool: str, /, **arguments: Any) -> Json:
@@ -54,6 +61,10 @@ class Client:
     def send(self, method: str, params: Json) -> int:
         self.connect()
         number = next(self._ids)
+        if self._protocol == ENVELOPE:
+            said = {"protocolVersion": ENVELOPE, "clientCapabilities": {}, "clientInfo": self._about}
+            envelope = {f"io.modelcontextprotocol/{key}": value for key, value in said.items()}
+            params = params | {"_meta": envelope | params.get("_meta", {})}
         self.write(msgspec.json.encode({"jsonrpc": "2.0", "id": number, "method": method, "params": params}))
         return number
 
