@@ -7,13 +7,12 @@ import logging
 import signal
 import traceback
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, cast
+from typing import Any
 
 import mcp_types as types
 import msgspec
 from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import NotificationOptions, Server
-from mcp.server.stdio import stdio_server
 
 from goalroom.core.refusal import LATER, NEVER, Refusal
 from goalroom.core.seats import SUBAGENT_ROLE, Role
@@ -151,9 +150,8 @@ async def _serve(tools: Tools, activation: Activation) -> None:
     for signal_number in signal.SIGTERM, signal.SIGINT, signal.SIGHUP:
         asyncio.get_running_loop().add_signal_handler(signal_number, main.cancel)
     with claim_stdio() as wire:
-        async with stdio_server(cast(Any, wire), cast(Any, wire)) as (incoming, outgoing):
-            options = server.create_initialization_options(NotificationOptions(tools_changed=True))
-            await server.run(incoming, outgoing, options)
+        options = server.create_initialization_options(NotificationOptions(tools_changed=True))
+        await server.run(wire, wire, options)
 
 
 def serve(identity: Identity) -> None:

@@ -1,38 +1,42 @@
-"""The wire. The SDK's own streams hop to a thread for each read and write, which doubles a call's cost."""
+"""The SDK's transport. Its own hops to a thread for each read and write, which doubles a call's cost."""
 
+import json
 import os
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
 
 import anyio
-import msgspec
+import mcp_types as types
+from anyio.abc import ObjectReceiveStream, ObjectSendStream
+from mcp.shared.message import SessionMessage
 
 from goalroom.ops.base.arguments import MAX_REQUEST_BYTES
 
 MAX_LINE_BYTES = 4 * MAX_REQUEST_BYTES
-_PARSE_ERROR, _INVALID_REQUEST = -32700, -32600
 
 
-class Wire:
-    """Lines in and out, as the SDK's `stdio_server` expects of its files."""
+class Wire(ObjectReceiveStream[SessionMessage], ObjectSendStream[SessionMessage]):
+    """Both of a server's streams, with one message to a line."""
 
     def __init__(self, reading: int, writing: int) -> None:
         self._reading, self._writing = reading, writing
+        self._lines = self._read_lines()
         self._turn = anyio.Lock(fast_acquire=True)
 
-    async def __aiter__(self) -> AsyncIterator[str]:
-        pending = bytearray()
-        while chunk := await self._read():
-            *ends, rest = chunk.split(b"\n")
-            for end in ends:
-                line, pending = pending + end, bytearray()
-                if line.strip() and await self._is_message(line):
-                    yield line.decode()
-            if len(pending) <= MAX_LINE_BYTES:
-                pending += rest
+    async def receive(self) -> SessionMessage:
+        async for line in self._lines:
+            if len(line) > MAX_LINE_BYTES:
+                await self._refuse(
+                    types.INVALID_REQUEST, None, f"A message may have up to {MAX_LINE_BYTES >> 20} MiB."
+                )
+            elif message := _parse(line):
+                return SessionMessage(message)
+            elif line.strip():
+                await self._refuse(*_diagnose(line), "Each line must be one JSON-RPC message in UTF-8.")
+        raise anyio.EndOfStream
 
-    async def write(self, text: str) -> None:
-        data = memoryview(text.encode())
+    async def send(self, item: SessionMessage) -> None:
+        data = memoryview(f"{item.message.model_dump_json(by_alias=True, exclude_unset=True)}\n".encode())
         async with self._turn:
             while data:
                 try:
@@ -40,8 +44,18 @@ class Wire:
                 except BlockingIOError:
                     await anyio.wait_writable(self._writing)
 
-    async def flush(self) -> None:
-        """Nothing is buffered."""
+    async def aclose(self) -> None:
+        """The descriptors last as long as the process."""
+
+    async def _read_lines(self) -> AsyncIterator[bytearray]:
+        pending = bytearray()
+        while chunk := await self._read():
+            *ends, rest = chunk.split(b"\n")
+            for end in ends:
+                line, pending = pending + end, bytearray()
+                yield line
+            if len(pending) <= MAX_LINE_BYTES:
+                pending += rest
 
     async def _read(self) -> bytes:
         while True:
@@ -50,35 +64,31 @@ class Wire:
             except BlockingIOError:
                 await anyio.wait_readable(self._reading)
 
-    async def _is_message(self, line: bytearray) -> bool:
-        """Answer what the SDK would drop in silence, leaving its sender to wait."""
-        if len(line) > MAX_LINE_BYTES:
-            return await self._refuse(
-                _INVALID_REQUEST, f"A message may have up to {MAX_LINE_BYTES >> 20} MiB."
-            )
-        try:
-            fields = msgspec.json.decode(line.decode(), type=dict[str, msgspec.Raw])
-        except (ValueError, RecursionError):
-            if b'"method"' in line and _is_json_to_python(line):
-                return True  # The SDK can refuse this one by its id.
-            return await self._refuse(_PARSE_ERROR, "Each line must be one JSON object in UTF-8.")
-        if fields.keys().isdisjoint(("method", "result", "error")):
-            return await self._refuse(_INVALID_REQUEST, "This is no JSON-RPC request or response.")
-        return True
-
-    async def _refuse(self, code: int, message: str) -> bool:
-        reply = {"jsonrpc": "2.0", "id": None, "error": {"code": code, "message": message}}
-        await self.write(msgspec.json.encode(reply).decode() + "\n")
-        return False
+    async def _refuse(self, code: int, request_id: types.RequestId | None, why: str) -> None:
+        """Dropping a line in silence would leave its sender to wait."""
+        error = types.ErrorData(code=code, message=why)
+        await self.send(SessionMessage(types.JSONRPCError(jsonrpc="2.0", id=request_id, error=error)))
 
 
-def _is_json_to_python(line: bytearray) -> bool:
-    import json
-
+def _parse(line: bytearray) -> types.JSONRPCMessage | None:
     try:
-        return isinstance(json.loads(line.decode()), dict)
+        message = types.jsonrpc_message_adapter.validate_json(line, by_name=False)
+    except ValueError:
+        return None
+    # A request whose id is of no valid type passes for a notification.
+    is_misread = isinstance(message, types.JSONRPCNotification) and "notifications/" not in message.method
+    return None if is_misread and "id" in json.loads(line) else message
+
+
+def _diagnose(line: bytearray) -> tuple[int, types.RequestId | None]:
+    """An error code and an id. Python's parser takes lone surrogates and nesting that the SDK's does not."""
+    try:
+        match json.loads(line.decode()):
+            case {"id": found, "method": _} if type(found) in (int, str) and str(found).isprintable():
+                return types.INVALID_REQUEST, found
     except (ValueError, RecursionError):
-        return False
+        return types.PARSE_ERROR, None
+    return types.INVALID_REQUEST, None
 
 
 @contextmanager

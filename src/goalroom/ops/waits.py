@@ -39,7 +39,7 @@ _TAKERS: dict[Queue, str] = {"agent": "the goal's owner", "subagent": "a worker"
 def graph(call: Call) -> Graph:
     """Every wait in the project. Call it inside a transaction."""
     waits = [*board_state.declared_waits(call.tx), *_questions(call)]
-    for goal in _open_goals(call):
+    for goal in open_goals(call):
         for source in (_goal, _todos, _user_todos, _requests, _merges):
             waits += source(call, goal)
     return Graph(wait for wait in waits if wait.waiter != wait.on or wait.on == USER)
@@ -75,11 +75,11 @@ def _has_ended(call: Call, name: str) -> bool:
     return seat is not None and seat.epoch > 0 and not call.store.engine.is_held(name)
 
 
-def _open_goals(call: Call) -> list[Goal]:
+def open_goals(call: Call) -> list[Goal]:
     return call.tx.find(GOALS, "open_scope IS NOT NULL", order="open_scope", limit=MAX_GOALS)
 
 
-def _command(goal: Goal, words: str) -> str:
+def command_for(goal: Goal, words: str) -> str:
     return f"goalroom {words}" + ("" if goal.scope == "local" else f" --goal {goal.id}")
 
 
@@ -114,7 +114,7 @@ def _goal(call: Call, goal: Goal) -> Iterator[Wait]:
     owner, since = goal.owner or USER, goal.updated_at
 
     def on_user(what: str, words: str) -> Wait:
-        return Wait(owner, USER, "decision", goal.id, what, _command(goal, words), since)
+        return Wait(owner, USER, "decision", goal.id, what, command_for(goal, words), since)
 
     can_resume = goal.status == "oracle_failed" and goal.failed_reviews < call.settings.max_failed_reviews
     if goal.status in RESUMABLE and not can_resume:
@@ -133,7 +133,7 @@ def _goal(call: Call, goal: Goal) -> Iterator[Wait]:
                 "review the goal",
                 settle,
                 since,
-                _command(goal, "review"),
+                command_for(goal, "review"),
             )
         elif goal.owner is None or _has_ended(call, owner):  # Otherwise it can start a fresh subagent.
             yield on_user("review the goal", "review")
@@ -169,13 +169,15 @@ def _todos(call: Call, goal: Goal) -> Iterator[Wait]:
             if needed.is_open:
                 on = USER if needed.queue == "user" else needed.holder or goal.owner or USER
                 settle = (
-                    _command(goal, f"todo done {needed.path}") if on == USER else f"finish TODO {needed.path}"
+                    command_for(goal, f"todo done {needed.path}")
+                    if on == USER
+                    else f"finish TODO {needed.path}"
                 )
                 yield Wait(holder, on, "dependency", needed.id, f"finish {_name(needed)}", settle, since)
         if todo.status == "delegated" and todo.assignee:
             settle = f"start_goal_todo todo_path={todo.path}, then return_goal_todo_claim"
             parent = tx.need(ATTEMPTS, todo.attempt_id).parent
-            by_user = _command(goal, f"todo delegate {todo.path} SEAT")
+            by_user = command_for(goal, f"todo delegate {todo.path} SEAT")
             yield Wait(parent, holder, "todo", todo.id, f"finish {_name(todo)}", settle, since, by_user)
         elif todo.status == "claim_returned":
             yield from _claim(call, goal, todo, holder)
@@ -183,7 +185,7 @@ def _todos(call: Call, goal: Goal) -> Iterator[Wait]:
 
 def _claim(call: Call, goal: Goal, todo: Todo, holder: str) -> Iterator[Wait]:
     attempt = call.tx.need(ATTEMPTS, todo.attempt_id)
-    by_user = _command(goal, f"review {todo.path}")
+    by_user = command_for(goal, f"review {todo.path}")
     on, then = attempt.parent, "accept_goal_todo_claim or reject_goal_todo_claim"
     if todo.asks_user:
         on = USER
@@ -208,7 +210,7 @@ def _user_todos(call: Call, goal: Goal) -> Iterator[Wait]:
         what, words = (
             (f"settle {_name(todo)}{cause}", "hand-back") if todo.asks_user else (f"do {_name(todo)}", "done")
         )
-        settle = _command(goal, f"todo {words} {todo.path}")
+        settle = command_for(goal, f"todo {words} {todo.path}")
         yield Wait(goal.owner or USER, USER, "decision", todo.id, what, settle, todo.updated_at)
 
 
@@ -228,7 +230,7 @@ def _merges(call: Call, goal: Goal) -> Iterator[Wait]:
         elif verb := _NEXT_DECISION.get(merge.status):
             on = next(iter(oracles_of(call, parent)), parent) if verb == "pass" else parent
             what = f"{'review' if verb == 'pass' else verb} merge {merge.id}"
-            by_user = _command(goal, f"pool {verb} {merge.id}")
+            by_user = command_for(goal, f"pool {verb} {merge.id}")
             for waiter in dict.fromkeys((merge.seat, parent)):
                 yield Wait(
                     waiter, on, "review", merge.id, what, by_user if on == USER else settle, 0, by_user
@@ -239,7 +241,7 @@ def _remarks(call: Call, goal: Goal) -> Iterator[str]:
     """What holds a goal up without being one seat's wait on another."""
     tree = targets.tree_of(call, goal)
     if goal.owner is None:
-        assign = _command(goal, "goal assign SEAT")
+        assign = command_for(goal, "goal assign SEAT")
         yield f"The goal has no owner. Start an agent and ask it to take_seat, or run `{assign}`."
     elif _has_ended(call, goal.owner):
         yield f"The goal's owner, {goal.owner}, has ended. Start an agent and ask it to take_seat."
@@ -260,7 +262,7 @@ def _remarks(call: Call, goal: Goal) -> Iterator[str]:
             yield f"{_name(todo)} is ready for {takers}."
     for todo in islice(_with_status(call, goal, "blocked"), 5):
         cause = f" ({todo.reason.code})" if todo.reason else ""
-        reopen = _command(goal, f"todo reopen {todo.path} REASON")
+        reopen = command_for(goal, f"todo reopen {todo.path} REASON")
         yield f"{_name(todo)} is blocked{cause}. `{reopen}` reopens it."
     for todo in islice(_with_status(call, goal, "in_progress"), 5):
         yield f"{todo.holder or 'The owner'} is on {_name(todo)}."
@@ -287,5 +289,5 @@ def get_waits(call: Call, request: Request) -> Why:
         waits.deadlocks(),
         between,
         _ended(call, waits),
-        [remark for goal in _open_goals(call) for remark in _remarks(call, goal)],
+        [remark for goal in open_goals(call) for remark in _remarks(call, goal)],
     )
