@@ -18,13 +18,14 @@ import click
 import psycopg
 
 from benchmarks import rig
-from goalroom import Goalroom
+from goalroom import Goalroom, Refusal
 from goalroom.store.postgres.pool import Link
 from tests.cluster.postgres import SETTING, PostgresServer
 from tests.messages.servers import NatsServer
 
 TARGET_RATIO = 3
 SEATS_A_CLONE = 10
+OVERLOADED = ("store_busy", "peer_stale", "service_unavailable")
 LIMITS = {"max_fanout": 999_999, "messages_per_minute": 10**6}
 
 
@@ -70,8 +71,12 @@ def drive(seat: Seat, load: Load, start: float) -> list[float]:
     for due in sorted(start + chance.uniform(0, span_s) for _ in range(CALLS[load.action])):
         time.sleep(max(due - time.monotonic(), 0))
         began = due if load.interval_s else time.monotonic()
-        getattr(seat, load.action)()
-        latencies.append(time.monotonic() - began)
+        try:
+            getattr(seat, load.action)()
+            latencies.append(time.monotonic() - began)
+        except Refusal as refusal:
+            if refusal.code not in OVERLOADED:
+                raise
     return latencies
 
 
@@ -114,8 +119,8 @@ def many_seats(scratch: Path, server: PostgresServer, seats: int) -> None:
         theirs.close()
     for pipe in clones:
         pipe.recv()
-    print(f"| {seats} seats in one project | Calls | Calls/s | p50 ms | p99 ms | Connections |")
-    print("|---|--:|--:|--:|--:|--:|")
+    print(f"| {seats} seats in one project | Done | Refused | Done/s | p50 ms | p99 ms | Connections |")
+    print("|---|--:|--:|--:|--:|--:|--:|")
     for load in LOADS:
         start = time.monotonic()
         for pipe in clones:
@@ -123,9 +128,8 @@ def many_seats(scratch: Path, server: PostgresServer, seats: int) -> None:
         latencies = [latency for pipe in clones for latency in pipe.recv()]
         rate = len(latencies) / (time.monotonic() - start)
         [(links,)] = server.sql("SELECT count(*) FROM pg_stat_activity WHERE application_name = 'goalroom'")
-        print(
-            f"| {load.title} | {len(latencies)} | {rate:.0f} | {figures(latencies)} | {links} |", flush=True
-        )
+        counts = f"{len(latencies)} | {seats * CALLS[load.action] - len(latencies)} | {rate:.0f}"
+        print(f"| {load.title} | {counts} | {figures(latencies)} | {links} |", flush=True)
     for pipe in clones:
         pipe.send(None)
     for process in clones.values():

@@ -102,6 +102,7 @@ def test_files_that_a_check_leaves_behind_do_not_shut_the_gate(team, litter):
     assert team.finish().goal_status == "complete"
 
 
+@pytest.mark.sqlite_only
 def test_a_check_is_never_the_user_whatever_its_environment_says(team, scratch):
     call = f"""env -i {GOALROOM[0]} call allow_check '{{"command": "rm"}}' > {scratch}/reply"""
     assert not team.user.run_checks(
@@ -123,6 +124,7 @@ def test_the_store_takes_writes_while_a_check_runs_and_a_cancelled_call_ends_it(
     assert team.todo(path).status == "planned"
 
 
+@pytest.mark.sqlite_only
 def test_outside_git_planning_works_and_the_gate_says_what_is_missing(project, scratch):
     (plain := scratch / "plain").mkdir()
     user = project.api(cwd=plain)
