@@ -5,7 +5,6 @@ import json
 import psutil
 import pytest
 
-from goalroom.store.tables.goals import CHECK_RUNS
 from tests.support import CHECK, GOALROOM, refused, until
 
 
@@ -47,17 +46,38 @@ def test_a_done_todos_check_must_still_pass_when_the_goal_is_proposed(team):
 
 def test_a_pass_is_reused_only_for_the_same_content(team, scratch):
     counter = scratch / "runs"
-    path = team.add(validation_commands=[script(team, "count.sh", f"echo x >> {counter}")])
-    team.lead.run_checks(todo_path=path)
-    team.lead.complete_goal_todo(todo_path=path)
+    command = script(team, "count.sh", f"printf x >> {counter}")
+
+    def runs_after_completing():
+        team.lead.complete_goal_todo(todo_path=team.add(validation_commands=[command]))
+        return len(counter.read_text())
+
+    assert runs_after_completing() == 1
     team.project.commit()
-    team.lead.run_checks(todo_path=path)
-    assert counter.read_text() == "x\n"
+    assert runs_after_completing() == 1
     team.project.write("app.py", "edited")
-    content = team.lead.run_checks(todo_path=path).content
-    assert counter.read_text() == "x\nx\n"
-    with team.lead.session.store.read() as tx:
-        assert tx.get(CHECK_RUNS, content, "sh count.sh").exit_code == 0
+    assert runs_after_completing() == 2
+    team.user.clear_goal()
+    team.lead.create_goal(objective="Another")
+    assert runs_after_completing() == 3
+
+
+def test_run_checks_always_runs_and_a_later_failure_shuts_the_gate(team):
+    team.project.write(".gitignore", "broken\n")
+    team.ready(), team.decide()
+    team.project.write("broken", "")
+    assert team.oracle.run_checks().passed is False
+    with refused("check_failed"):
+        team.finish()
+
+
+def test_reopening_an_optional_todo_does_not_take_its_check_out_of_the_gate(team):
+    path = team.add(required=False, validation_commands=[script(team, "own.sh", "test ! -e regression")])
+    team.lead.complete_goal_todo(todo_path=path)
+    team.project.write("regression", "")
+    team.lead.resolve_goal_todo(todo_path=path, action="reopen", reason="hide it")
+    with refused("completion_not_ready"):
+        team.propose()
 
 
 def test_a_command_runs_only_if_approved_and_no_shell_reads_its_arguments(team):

@@ -59,7 +59,13 @@ def test_a_person_can_take_a_goal_from_start_to_finish(project):
 
 @pytest.mark.parametrize(
     ("line", "hint"),
-    [("goal stauts", "status"), ("goal puase now", "pause"), ("todo ad x", "add"), ("stauts", "status")],
+    [
+        ("goal stauts", "status"),
+        ("goal puase now", "pause"),
+        ("todo ad x", "add"),
+        ("stauts", "status"),
+        ("goal 'Fix the thing'", "goal new"),
+    ],
 )
 def test_a_mistyped_subcommand_never_becomes_an_objective(project, line, hint):
     assert hint in project.cli(line, code=2).stderr

@@ -120,8 +120,8 @@ def test_a_spent_budget_limits_the_goal_until_the_user_renews_it(project, unit):
     lead.create_goal(objective="Thrifty", **{f"max_{unit}": 100})
     assert lead.account_turn(**{unit: 99}).goal_status == "active"
     assert lead.account_turn(**{unit: 1}).goal_status == "budget_limited"
-    lead.resume_goal(resume_reason="on my own")
-    assert lead.account_turn().goal_status == "budget_limited"
+    with refused("user_only"):
+        lead.resume_goal(resume_reason="on my own")
     project.user.resume_goal(resume_reason="granted")
     assert lead.account_turn(**{unit: 99}).goal_status == "active"
 
@@ -184,3 +184,10 @@ def test_goals_are_listed_in_pages(project):
         pages.append(project.user.get_goals(cursor=pages[-1].cursor))
     assert [row.goal_id for page in pages for row in page.goals] == made[::-1]
     assert all(len(page.text()) <= 4096 for page in pages)
+
+
+def test_another_teams_goal_does_not_make_this_teams_calls_ambiguous(team):
+    team.project.seat("other", "lead").create_goal(objective="Elsewhere", scope="agent")
+    assert {room.get_goal().goal_id for room in (team.lead, team.ann, team.oracle)} == {team.goal_id}
+    with refused("scope_ambiguous"):
+        team.user.get_goal()

@@ -99,6 +99,8 @@ def test_only_the_user_resolves_needs_user_whatever_an_agent_says_or_tries(team)
     )
     with refused("user_resolution_required"):
         team.lead.resolve_goal_todo(todo_path=path, action="complete", user_resolved=True)
+    with refused("user_only"):
+        team.lead.update_goal_todo(todo_path=path, required=False)
     team.lead.block_goal_todo(todo_path=path, reason="going round")
     for action in "reopen", "skip":
         with refused("user_resolution_required"):

@@ -80,7 +80,7 @@ def status(result: Status) -> str:
     rows = [
         ("objective", plain(goal.objective)),
         ("scope", goal.scope),
-        ("owner", goal.owner or "none yet; an agent can continue it with take_seat"),
+        ("owner", goal.owner or (None if goal.status == "complete" else "none yet; an agent can take_seat")),
         ("todos", progress(goal.summary)),
         ("usage", usage),
         *each("checks", map(check_line, gate.checks)),

@@ -126,6 +126,9 @@ def may_plan(caller: Caller, goal: Goal) -> bool:
 
 
 def not_yours(caller: Caller, goal: Goal) -> Refusal:
+    if caller.role not in LEADERS:
+        step = f"Tell {caller.parent or 'the user'}; only the user can join you to that team."
+        return Refusal("forbidden", "This goal is not your team's.", step, NEVER)
     if goal.owner is None:
         return Refusal(
             "forbidden", "This goal has no owner yet.", "If the user asked you to, call take_seat."
@@ -150,6 +153,8 @@ def pause(goal: Goal, now: int, reason: Reason) -> Goal:
 def resume(goal: Goal, now: int, additional_turns: int | None, *, by_user: bool) -> tuple[Goal, int | None]:
     """The active goal, and the turns added if its window was widened."""
     check_status(goal, RESUMABLE)
+    if goal.budget.is_spent(goal.usage) and not by_user:
+        raise Refusal("user_only", "The goal has spent its budget.", WAY_ON["budget_limited"], NEVER)
     loop, added = goal.loop, None
     if additional_turns or goal.usage.turns_used >= loop.max_turns:
         added = additional_turns or RESUME_TURNS

@@ -54,6 +54,7 @@ GOAL_ENDINGS: dict[str, str] = {
     "complete": REPLY,
     "blocked": BLOCKER,
     "paused": BLOCKER,
+    "cleared": BLOCKER,
     "oracle_failed": BLOCKER,
     "budget_limited": BLOCKER,
 }

@@ -52,7 +52,9 @@ def run_checks(call: Call, request: OfTodo) -> Checked:
         root, commands = verifying.root_of(call, claim), settling.claim_checks(call, goal, todo, claim)
     else:
         commands = verifying.unwaived(call, goal, todo.path, todo.validation_commands)
-    verified = verifying.verify(call, root, commands, todo if goal.status != "complete" else None)
+    verified = verifying.verify(
+        call, root, commands, todo if goal.status != "complete" else None, afresh=True
+    )
     if not commands:
         return Checked(verified.content, [], status="no_checks")
     return Checked(verified.content, verified.checks, not verified.failures)

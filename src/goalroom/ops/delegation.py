@@ -102,7 +102,11 @@ def link_goal_todo_delegation(call: Call, request: Link) -> Linked:
     todo = targets.need_todo(call, plan.goal, request)
     parent = caller.name
     if request.agent:
-        seat = need_seat(call.tx, request.agent)
+        try:
+            seat = need_seat(call.tx, request.agent)
+        except Refusal as refusal:
+            refusal.next += " For a subagent, leave agent out."
+            raise
         check_child(caller, seat)
         parent = (seat.parent or parent) if caller.is_user else parent
     attempt = replace(
@@ -288,9 +292,13 @@ def return_goal_todo_claim(call: Call, request: Return) -> Returned:
     caller = call.caller
     if caller.name != attempt.seat and (attempt.seat or caller.parent != attempt.parent):
         whose = attempt.seat or f"a child of {attempt.parent}"
-        raise Refusal(
-            "forbidden", f"This attempt is for {whose}.", "Call start_goal_todo for your own.", NEVER
+        is_parent = caller.name == attempt.parent
+        step = (
+            "Give the attempt id to a subagent or worker."
+            if is_parent
+            else "Call start_goal_todo for your own."
         )
+        raise Refusal("forbidden", f"This attempt is for {whose}.", step, NEVER)
     claims.check_unsettled(attempt)
     hashed = claims.claim_hash(request.claim_text, request.claim_hash)
     commands, evidence = tidy(request.validation_commands), tidy(request.evidence_refs)

@@ -14,6 +14,7 @@ from goalroom.core.cas import Cas
 from goalroom.core.goal_room import OWNER_CHANGE, Audience, Decision, Priority, Risk, RoomPost, Terms
 from goalroom.core.goal_room import Request as Governed
 from goalroom.core.goals import Goal
+from goalroom.core.messages import Rouse
 from goalroom.core.paths import EVERYTHING, listed, within
 from goalroom.core.plan_text import tidy
 from goalroom.core.records import replace
@@ -230,9 +231,11 @@ def post_goal_room(call: Call, request: Post) -> Posted:
     urgent = [parent, terms.owner_worker] if is_request else []
     for reader in dict.fromkeys([*urgent, *_readers(call, goal, post, parent)]):
         what = "request" if post.request_id and reader in (parent, terms.owner_worker) else "room"
-        call.tell(
-            reader, what, text, ref=post.request_id or post.id, rouse="idle" if reader in urgent else "never"
-        )
+        rouse: Rouse = "idle" if reader in urgent else "never"
+        # Text that only workers got would be a chat that their parent can never read.
+        seat = call.tx.get(SEATS, reader)
+        witness = parent if seat and {seat.role, call.caller.role} <= {"worker", "subagent"} else None
+        call.tell(reader, what, text, post.request_id or post.id, rouse, witness)
     return Posted(post.id, post.request_id, parent if post.request_id else None)
 
 

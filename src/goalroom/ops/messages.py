@@ -111,7 +111,8 @@ def zpeer_ask(call: Call, request: Ask) -> Asked:
     post, force = call.session.post, request.urgency == "force"
     endpoint = post.listen() if force and call.session.seat else post.sending()
     with call.reading() as tx:
-        target = seat_by_alias(tx, request.targetAlias)
+        to_parent = request.targetAlias.strip().removeprefix("@").lower() == "parent"
+        target = seat_by_alias(tx, call.caller.parent or USER if to_parent else request.targetAlias)
         letter = post.compose(
             tx,
             endpoint,

@@ -18,6 +18,7 @@ from goalroom.ops.base.call import Call
 from goalroom.ops.base.declare import TERSE, UNLISTED, Text, mutation
 from goalroom.ops.base.plan import Plan
 from goalroom.ops.base.results import Result
+from goalroom.ops.base.settling import Composition
 from goalroom.ops.base.targets import Name, OnTodo, payload
 from goalroom.store.tables.goals import ATTEMPTS, WAIVERS
 
@@ -76,6 +77,7 @@ class Resolved(Result):
     settlement: dict[str, str] | None = None
     auto_accept: bool | None = None
     failures: list[str] | None = None
+    claim_composition: Composition | None = None
 
     def line(self) -> str:
         return f"TODO {self.todo_path} is {self.node_status} (todos revision {self.todos_revision})"
@@ -123,6 +125,7 @@ def resolve(call: Call, request: Resolve) -> Resolved:
         if attempt.validation:
             resolved.failures = attempt.validation.strict_failures
             resolved.auto_accept = not resolved.failures
+            resolved.claim_composition = Composition.of(attempt.validation, plan.goal)
     return resolved
 
 
@@ -141,6 +144,9 @@ def _move(
         if old.validation_policy == "oracle_required":
             call.tx.put(WAIVERS, Waiver(plan.goal.id, old.path, "oracle review"))
         return replace(plan.credit(new), sealed=old.sealed or bool(commands))
+    if old.status == "done" and old.validation_commands and not call.caller.is_user:
+        # Its work is in the tree. Left optional and open, it would take its checks out of the gate.
+        return replace(new, required=True)
     if attempt and attempt.status in claims.RETURNABLE:
         settling.withdraw(call, attempt)
         call.tell(attempt.seat, f"TODO {old.path} taken back", request.reason)

@@ -16,7 +16,8 @@ from goalroom.core.todos import Policy, Todo, TodoStatus
 from goalroom.ops.base import settling, verifying
 from goalroom.ops.base.call import Call
 from goalroom.ops.base.declare import TERSE, UNLISTED, Id, Lines, mutation
-from goalroom.ops.base.results import Part, Result
+from goalroom.ops.base.results import Result
+from goalroom.ops.base.settling import ClaimRule, Composition
 from goalroom.ops.base.targets import Name, OnGoal, payload
 from goalroom.ops.delegation import need_attempt
 from goalroom.store.tables.goals import ATTEMPTS, TODOS
@@ -45,12 +46,6 @@ class Validate(OnGoal, frozen=True):
         return call.name, {name: value for name, value in given.items() if name not in _ECHOES}
 
 
-class ClaimRule(Part):
-    auto_accept: bool
-    outcome: str
-    failures: list[str]
-
-
 class Validated(Result):
     attempt_id: str
     claim_hash: str
@@ -58,6 +53,7 @@ class Validated(Result):
     claim_rule: ClaimRule
     auto_accept: bool
     failures: list[str]
+    oracle_composition: Composition
     node_status: TodoStatus
     not_settled: str | None = None
     """Why a strict PASS did not settle a claim that it was meant to."""
@@ -114,9 +110,17 @@ def validate_goal_todo_claim(call: Call, request: Validate) -> Validated:
     findings = "\n".join([f"{request.verdict} ({request.confidence})", *issues])
     for reader in [attempt.parent] if validation.allows_accept else [attempt.parent, attempt.seat]:
         call.tell(reader, f"review of TODO {todo.path}", findings)
-    rule = ClaimRule(not failures, "needs_review" if failures else "accept", failures)
+    composition = Composition.of(validation, plan.goal)
     return Validated(
-        attempt.id, request.claim_hash, validation, rule, not failures, failures, todo.status, not_settled
+        attempt.id,
+        request.claim_hash,
+        validation,
+        composition.claim_rule,
+        not failures,
+        failures,
+        composition,
+        todo.status,
+        not_settled,
     )
 
 

@@ -8,6 +8,7 @@ from msgspec import Meta, field
 from goalroom.core import todos, transitions
 from goalroom.core.cas import Cas
 from goalroom.core.checks import Waiver, check_runnable
+from goalroom.core.hashing import trim
 from goalroom.core.plan_text import shorten, tidy
 from goalroom.core.records import replace
 from goalroom.core.refusal import Refusal, invalid
@@ -133,6 +134,13 @@ def add_goal_todos(call: Call, request: AddTodos) -> Added:
 class SplitTodo(OnTodo, frozen=True):
     titles: list[Text]
 
+    def fingerprint(self, call: Call) -> tuple[str, dict[str, Any]]:
+        goal = targets.latest_goal(call, self) or targets.need_goal(call, self)
+        parent = targets.need_todo(call, goal, self)
+        items = [{"parent_id": parent.id, "title": trim(title), "required": True} for title in self.titles]
+        named = {name: value for name, value in payload(call, self).items() if name in ("goal_id", "scope")}
+        return "add_goal_todos", named | {"items": items}
+
 
 @mutation(SplitTodo, PLANNERS)
 def split_goal_todo(call: Call, request: SplitTodo) -> Added:
@@ -177,7 +185,7 @@ def update_goal_todo(call: Call, request: UpdateTodo) -> Updated:
     new = _with_terms(call, old, request)
     if request.title is not None:
         new = replace(new, title=todos.clean_title(request.title))
-    if old.sealed:
+    if old.sealed or old.asks_user:
         _record_weakening(plan, old, new)
     if not old.is_open:
         verifying.require_evidence(

@@ -11,7 +11,14 @@ from goalroom.ops import completion, goals, policy
 from goalroom.ops.goals import GoalChanged
 
 
-@click.group("goal", invoke_without_command=True)
+class Verbs(click.Group):
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        if " " in args[0] and not ctx.resilient_parsing:
+            ctx.fail('To start a goal, say so: goalroom goal new "OBJECTIVE"')
+        return super().resolve_command(ctx, args)
+
+
+@click.group("goal", cls=Verbs, invoke_without_command=True)
 @goal_options
 @click.pass_context
 def command(context: click.Context) -> None:

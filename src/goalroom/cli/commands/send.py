@@ -52,7 +52,9 @@ def command(
     )
     if asked.reply is None:
         forced = f" {asked.interrupt}: {asked.achieved}." if asked.achieved else ""
-        show(asked, f"{asked.msg_id} accepted.{forced} `goalroom listen` shows any reply.")
+        show(
+            asked, f"{asked.msg_id} accepted.{forced} A reply reaches you only while `goalroom listen` runs."
+        )
     else:
         show(asked, f"{asked.sender} replies:\n{quote(asked.reply)}")
 

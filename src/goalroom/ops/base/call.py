@@ -27,6 +27,8 @@ class Told(NamedTuple):
     text: str
     ref: str | None
     rouse: "Rouse"
+    witness: str | None
+    """A seat that must have got the same text first."""
 
 
 class NeedsOutside(BaseException):
@@ -103,8 +105,14 @@ class Call:
                 self._answers[key] = refusal
 
     def tell(
-        self, seat: str | None, kind: str, text: str | None, ref: str | None = None, rouse: "Rouse" = "idle"
+        self,
+        seat: str | None,
+        kind: str,
+        text: str | None,
+        ref: str | None = None,
+        rouse: "Rouse" = "idle",
+        witness: str | None = None,
     ) -> None:
         """Pass text on live once this call has committed."""
         if seat and text and seat != self.caller.name:
-            self.told.append(Told(seat, kind, text, ref, rouse))
+            self.told.append(Told(seat, kind, text, ref, rouse, witness))

@@ -10,7 +10,6 @@ from goalroom.core import cas
 from goalroom.core.hashing import request_hash
 from goalroom.core.refusal import NEVER, Refusal
 from goalroom.core.seats import check_role
-from goalroom.ops.base import telling
 from goalroom.ops.base.arguments import parse
 from goalroom.ops.base.call import Call, NeedsOutside
 from goalroom.ops.base.declare import Operation
@@ -121,6 +120,10 @@ class Pending:
     def _conclude(self, result: Result) -> Result:
         result.status = result.status or "ok"
         if self.call.told:
+            from goalroom.ops.base import (
+                telling,
+            )  # Most calls tell nobody, and need not load the rules for it.
+
             result.undelivered = telling.deliver(self.call) or None
         self.call.session.review_inbound()
         return result

@@ -1,7 +1,9 @@
 """Ending an attempt: accepted, rejected or taken back."""
 
+from typing import Literal
+
 from goalroom.core import authorship, claims
-from goalroom.core.claims import Attempt, Claim
+from goalroom.core.claims import Attempt, Claim, Validation
 from goalroom.core.goals import Goal
 from goalroom.core.plan_text import tidy
 from goalroom.core.reasons import Reason
@@ -12,7 +14,28 @@ from goalroom.core.todos import Todo
 from goalroom.ops.base import owning, verifying
 from goalroom.ops.base.call import Call
 from goalroom.ops.base.plan import Plan
+from goalroom.ops.base.results import Part
 from goalroom.store.tables.goals import ATTEMPTS
+
+
+class ClaimRule(Part):
+    auto_accept: bool
+    outcome: Literal["accept", "needs_review"]
+    failures: list[str]
+
+
+class Composition(Part):
+    """Whether the claim's review, and the goal's with it, are strict passes."""
+
+    claim_rule: ClaimRule
+    oracle_strict_pass: bool
+    auto_accept: bool
+
+    @classmethod
+    def of(cls, validation: Validation, goal: Goal) -> "Composition":
+        failures, goal_passed = validation.strict_failures, bool(goal.decision and goal.decision.passed)
+        rule = ClaimRule(not failures, "needs_review" if failures else "accept", failures)
+        return cls(rule, goal_passed, rule.auto_accept and goal_passed)
 
 
 def claim_checks(call: Call, goal: Goal, todo: Todo, claim: Claim | None) -> tuple[str, ...]:

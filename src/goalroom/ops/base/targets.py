@@ -94,8 +94,13 @@ def find_goal(call: Call, request: NamesGoal) -> Goal | None:
         return call.tx.first(GOALS, "open_scope = ?", scope)
     found = call.tx.find(GOALS, "open_scope IS NOT NULL", order="open_scope", limit=6)
     if len(found) > 1:
-        message = f"Several goals are open, in: {some(goal.scope for goal in found)}."
-        raise Refusal("scope_ambiguous", message, "Pass scope or goal_id; get_goals lists them.")
+        # Another team's goal must not make every call of this one ambiguous.
+        team = call.caller.name, call.caller.parent
+        ours = call.tx.find(GOALS, "owner IN (?, ?) AND open_scope IS NOT NULL", *team, limit=2)
+        if len(ours) == 1:
+            return ours[0]
+        message = f"Several goals are open: {some(f'{goal.id} in {goal.scope}' for goal in found)}."
+        raise Refusal("scope_ambiguous", message, "Pass the goal_id or the scope of one.")
     return found[0] if found else None
 
 

@@ -21,7 +21,7 @@ from goalroom.core.todos import Todo
 from goalroom.ops.base import lineage, targets
 from goalroom.ops.base.call import Call
 from goalroom.ops.base.results import Part
-from goalroom.store.tables.goals import CHECK_RUNS, EDITS, INHERITED_CHECKS, LEFTOVERS, TODOS, WAIVERS
+from goalroom.store.tables.goals import CHECK_RUNS, EDITS, GOALS, INHERITED_CHECKS, LEFTOVERS, TODOS, WAIVERS
 from goalroom.workspace.place import Place
 
 
@@ -115,13 +115,19 @@ def changed_since(
     return [path for path in changed if not paths or within(paths, path)]
 
 
-def verify(call: Call, root: str, commands: tuple[str, ...], todo: Todo | None = None) -> Verified:
-    """Run whichever commands have not passed on the worktree's content."""
+def verify(
+    call: Call, root: str, commands: tuple[str, ...], todo: Todo | None = None, *, afresh: bool = False
+) -> Verified:
+    """Run whichever commands have not passed on the worktree's content during this goal, or else all.
+
+    A pass also rests on what git ignores, such as installed packages, so it is not trusted for ever.
+    """
     checks.check_approved(commands, call.settings.approved_checks)
     todo_id = todo.id if todo else None
     if commit := commit_at(root):
         return call.outside(_verify_commit, call, commit, commands, todo_id)
-    return call.outside(_verify, call, root, commands, todo_id)
+    since = None if afresh else call.tx.need(GOALS, call.tx.goal_id).created_at
+    return call.outside(_verify, call, root, commands, todo_id, since)
 
 
 def require_passing(call: Call, root: str, commands: tuple[str, ...], todo: Todo | None = None) -> Verified:
@@ -204,13 +210,19 @@ def recorded(call: Call, content: str, commands: Iterable[str]) -> list[CheckVie
     ]
 
 
-def _verify(call: Call, root: str, commands: tuple[str, ...], todo_id: str | None) -> Verified:
+def _verify(
+    call: Call, root: str, commands: tuple[str, ...], todo_id: str | None, since: int | None
+) -> Verified:
+    if since is None and commands:
+        return _run(call, root, commands, todo_id)
     with call.reading():
         leftovers = leftovers_in(call, root)
     content = _snapshot(call, root, tuple(leftovers.items()))
-    with call.reading():
+    with call.reading() as tx:
         results = {check.command: check for check in recorded(call, content, commands)}
-    if missing := tuple(command for command in commands if results[command].exit_code != 0):
+        runs = filter(None, (tx.get(CHECK_RUNS, content, command) for command in commands))
+        passed = {run.command for run in runs if run.exit_code == 0 and run.ran_at >= (since or 0)}
+    if missing := tuple(command for command in commands if command not in passed):
         fresh = _run(call, root, missing, todo_id)
         if fresh.content != content and not fresh.failures and len(missing) < len(commands):
             return _run(call, root, commands, todo_id)  # The earlier passes were about other content.

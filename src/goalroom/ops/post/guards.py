@@ -43,7 +43,7 @@ def check(tx: Transaction, letter: Letter) -> Seat:
 
 def answer_kind(tx: Transaction, question: Message) -> str:
     goal = tx.get(GOALS, question.goal_id) if question.goal_id else None
-    return messages.answer_kind(question, goal.status if goal else None)
+    return messages.answer_kind(question, goal.standing if goal else None)
 
 
 def malformed() -> Refusal:

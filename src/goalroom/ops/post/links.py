@@ -30,8 +30,8 @@ def addresses(seat: Seat) -> list[Address]:
 def unreachable(seat: str, presence: Presence) -> Refusal:
     if presence == "stale":
         message = f"{seat} is running but did not acknowledge in time. Do not count on it having the message."
-        return Refusal("peer_stale", message, "Send it again later; get_peers shows who is online.", LATER)
-    step = "Put it in a file or a TODO, or send it when get_peers shows that seat online."
+        return Refusal("peer_stale", message, "Send it again later.", LATER)
+    step = "Put it in a file or a TODO, or send it again once that seat is back."
     return Refusal("peer_offline", f"{seat} is offline, so nothing was sent.", step, LATER)
 
 

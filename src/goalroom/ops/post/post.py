@@ -269,9 +269,9 @@ class Post:
                 goal = tx.get(GOALS, asked.goal_id) if asked and asked.goal_id else None
             if asked and not asked.is_open:
                 endpoint.bound.discard(msg_id)
-            elif goal and messages.GOAL_ENDINGS.get(goal.status) == BLOCKER:
+            elif goal and messages.GOAL_ENDINGS.get(goal.standing) == BLOCKER:
                 with suppress(Refusal):  # The asker is away: the next call or turn tries again.
-                    self._reply(endpoint, msg_id, f"Goal {goal.id} is {goal.status}, and not complete.")
+                    self._reply(endpoint, msg_id, f"Goal {goal.id} is {goal.standing}, and not complete.")
                     sent = True
         return sent
 
