@@ -7,6 +7,7 @@ from typing import Any, Self
 from goalroom.core.refusal import Refusal
 from goalroom.ops import (
     board,
+    certificates,
     checks,
     completion,
     delegation,
@@ -18,6 +19,7 @@ from goalroom.ops import (
     merges,
     messages,
     notices,
+    overview,
     packets,
     policy,
     pools,
@@ -68,6 +70,8 @@ class Goalroom:
     get_board = board.get_board
     appoint = board.appoint
 
+    get_certificate = certificates.get_certificate
+
     run_checks = checks.run_checks
 
     propose_goal_completion = completion.propose_goal_completion
@@ -109,6 +113,8 @@ class Goalroom:
     set_room = messages.set_room
 
     send_notice = notices.send_notice
+
+    get_overview = overview.get_overview
 
     get_review_packet = packets.get_review_packet
 

@@ -9,6 +9,8 @@ from typing import Any, ParamSpec, TypeVar
 import click
 import msgspec
 
+from goalroom.core.printable import UNSAFE
+from goalroom.core.printable import plain as plain
 from goalroom.core.refusal import Refusal
 from goalroom.ops.base.declare import Operation, R
 from goalroom.ops.base.results import Result
@@ -17,15 +19,6 @@ from goalroom.workspace.place import locate
 
 P = ParamSpec("P")
 F = TypeVar("F", bound=Callable[..., Any])
-
-# Controls, and the marks that reorder text, could forge or hide part of a view.
-_UNSAFE = "[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
-
-
-def plain(text: object) -> str:
-    """Someone else's text, made safe to print on one line."""
-    text = str(text)
-    return text if text.isprintable() else re.sub(_UNSAFE, lambda found: ascii(found[0])[1:-1], text)
 
 
 def plain_lines(text: str) -> str:
@@ -112,7 +105,7 @@ def wants_json() -> bool:
 def print_json(value: object) -> None:
     text = msgspec.json.encode(value).decode()
     # JSON leaves these raw, and a terminal would obey them.
-    click.echo(text if text.isprintable() else re.sub(_UNSAFE, lambda found: f"\\u{ord(found[0]):04x}", text))
+    click.echo(text if text.isprintable() else re.sub(UNSAFE, lambda found: f"\\u{ord(found[0]):04x}", text))
 
 
 def show(result: Result, view: str | Callable[[], str]) -> None:

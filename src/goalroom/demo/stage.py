@@ -54,6 +54,20 @@ class Stage:
         for client in self._agents.values():
             client.request("tools/list", {})
 
+    def open_dashboard(self) -> str:
+        """The line with its link. It runs until the demo ends."""
+        argv = [*GOALROOM, "dashboard"]
+        server = self._stack.enter_context(
+            subprocess.Popen(
+                argv, cwd=self.root, env=self.env, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True
+            )
+        )
+        self._stack.callback(server.terminate)
+        assert server.stdout
+        if line := server.stdout.readline().strip():
+            return line
+        raise _off_script("The dashboard did not start.")
+
     def call(self, seat: str, tool: str, /, **arguments: Any) -> Json:
         result = self._agents[seat].call(tool, **arguments)
         if result["status"] == "error":
