@@ -6,6 +6,11 @@ from tests.hosts.steps import plan, seat_of
 from tests.support import CHECK, GOALROOM
 
 
+def as_seat(name):
+    server = {"command": GOALROOM[0], "args": ["mcp", "--as", name]}
+    return [f"--config=mcp_servers.goalroom.{key}={json.dumps(value)}" for key, value in server.items()]
+
+
 def test_a_check_cannot_write_outside_the_workspace(stage, wire):
     escaped = stage.home / "escaped"
     stage.put("check.sh", f"touch ran {escaped}\n")
@@ -24,9 +29,7 @@ def test_claude_code_leads_a_codex_worker(stage, wire):
     lead = claude.start("lead")
     lead_seat = plan(lead, "Write app.txt")
     stage.goalroom("seat", "add", "ann", "--role", "worker", "--parent", lead_seat)
-    server = {"command": GOALROOM[0], "args": ["mcp", "--as", "ann"]}
-    options = [f"--config=mcp_servers.goalroom.{key}={json.dumps(value)}" for key, value in server.items()]
-    worker = codex.start("worker", *options)
+    worker = codex.start("worker", *as_seat("ann"))
     assert seat_of(worker) == "ann"
     worker.rests("Ready.")
 
@@ -81,3 +84,13 @@ def test_threads_that_share_a_daemon_keep_their_own_seats_and_mail(stage, wire):
     first.terminal.shows("Bad Request")
     first.prompt("Try again")
     assert "blocked (error)" in first.heard
+
+
+def test_a_named_seat_outlasts_clear(stage, wire):
+    stage.goalroom("seat", "add", "ann", "--role", "worker")
+    agent = wire("codex").start("agent", "--no-daemon", *as_seat("ann"))
+    agent.rests("Ready.")
+    agent.terminal.enter("/clear")
+    agent.terminal.hides("Ready.")
+    agent.prompt()
+    assert seat_of(agent) == "ann"

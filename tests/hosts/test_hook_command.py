@@ -85,7 +85,12 @@ def test_outside_a_project_that_uses_goalroom_nothing_is_said_or_left(project):
 
 
 @pytest.mark.parametrize(
-    "text", ['{"sandbox": {"enabled": true}}', '\ufeff{\r\n"sandbox": {"enabled": true}}\r\n']
+    "text",
+    [
+        '{"sandbox": {"enabled": true}}',
+        '\ufeff{\r\n"sandbox": {"enabled": true}}\r\n',
+        '{"sandbox": {"enabled": true},}',
+    ],
 )
 @pytest.mark.parametrize("file", ["home/.claude/settings.json", "repo/.claude/settings.local.json"])
 def test_claude_counts_as_sandboxed_when_its_settings_say_so(scratch, project, file, text):

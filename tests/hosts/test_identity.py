@@ -9,7 +9,9 @@ from contextlib import contextmanager
 import pytest
 
 from goalroom.hosts import claude, codex
+from goalroom.hosts.relay import link_path
 from goalroom.ops.base import lineage
+from tests.hosts.terminal import Terminal
 from tests.support import GOALROOM
 
 STOP = {"hook_event_name": "Stop", "session_id": "main"}
@@ -78,3 +80,14 @@ def test_a_shell_whose_ancestors_are_hidden_is_still_not_the_user(team):
     arguments = ("call", "add_seat", '{"name": "eve", "role": "lead"}')
     assert "forbidden" in team.project.cli(*arguments, env={"CLAUDE_CODE_SESSION_ID": "main"}, code=1).stdout
     team.project.cli(*arguments)
+
+
+def test_a_killed_servers_socket_is_removed_by_the_next_and_a_live_one_is_kept(project):
+    Terminal(project, "alive").prompt()
+    server = project.mcp(name=claude.CLIENT)
+    call(server, "hook", {"hook_event_name": "UserPromptSubmit", "session_id": "killed"})
+    sockets = [os.readlink(link_path(str(project.state), name)) for name in ("alive", "killed")]
+    server.process.kill()
+    server.process.wait()
+    Terminal(project, "next")
+    assert [os.path.exists(path) for path in sockets] == [True, False]

@@ -11,7 +11,10 @@ import goalroom from "../goalroom.ts";
 export default function (pi) {
   const tools = {};
   goalroom({ ...pi, registerTool: (tool) => pi.registerTool((tools[tool.name] = tool)) });
-  pi.on("session_shutdown", async () => writeFileSync("late.json", (await tools.get_goal.execute("1", {})).content[0].text));
+  pi.on("session_shutdown", async () => {
+    const { content } = await tools.get_goal.execute("1", {});
+    writeFileSync("late.json", content[0].text);
+  });
 }
 """
 

@@ -2,7 +2,6 @@
 
 import os
 import shlex
-from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -131,8 +130,14 @@ def sandboxed(root: str) -> bool:
     project = os.environ.get("CLAUDE_PROJECT_DIR") or root
     files = [Path(folder, "managed-settings.json") for folder in MANAGED_SETTINGS]
     files += [Path(user, "settings.json"), *Path(project, ".claude").glob("settings*.json")]
-    for file in files:
-        with suppress(OSError, ValueError):
-            if msgspec.json.decode(file.read_text("utf-8-sig"), type=_Settings).sandbox.enabled:
-                return True
-    return False
+    return any(map(_asks_for_sandbox, files))
+
+
+def _asks_for_sandbox(file: Path) -> bool:
+    try:
+        text = file.read_text("utf-8-sig", errors="replace")
+        return msgspec.json.decode(text, type=_Settings).sandbox.enabled
+    except OSError:
+        return False
+    except ValueError:  # The host may be more lenient than we are, so doubt counts as yes.
+        return '"sandbox"' in text

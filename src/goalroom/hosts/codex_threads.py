@@ -1,6 +1,5 @@
 """Waking a Codex thread, and finding the thread that /clear replaced."""
 
-import os
 import subprocess
 from contextlib import suppress
 from pathlib import Path
@@ -11,6 +10,7 @@ from goalroom.hosts.events import WAKE
 from goalroom.workspace.place import Place
 
 QUEUE_TIMEOUT_S = 30
+NO_TERMINAL = frozenset({"app-server", "exec", "queue", "sandbox", "--no-daemon"})
 
 
 def wake(host_pid: int, thread: str) -> None:
@@ -39,12 +39,15 @@ def succeed(place: Place, host_pid: int, thread: str) -> str | None:
 
 
 def _terminals(place: Place, host_pid: int) -> list[psutil.Process]:
-    if (host := psutil.Process(host_pid)).terminal():  # No daemon stands between.
+    """The Codex processes that could be showing a thread of this host in this worktree."""
+    host = psutil.Process(host_pid)
+    if "app-server" not in (arguments := host.cmdline()):
         return [host]
     found = []
-    for process in psutil.process_iter(["name"]):
+    for process in psutil.process_iter(["name"]) if "--managed-daemon" in arguments else ():
         with suppress(psutil.Error):
-            is_codex = process.info["name"] == "codex" and process.terminal()
-            if is_codex and os.path.commonpath([process.cwd(), place.root]) == place.root:
-                found.append(process)
+            if process.info["name"] == "codex" and NO_TERMINAL.isdisjoint(words := process.cmdline()):
+                is_redirected = any(word.startswith(("-C", "--cd")) for word in words)
+                if is_redirected or Path(process.cwd()).is_relative_to(place.root):
+                    found.append(process)
     return found

@@ -1,9 +1,12 @@
 """The server's end of `goalroom hook`."""
 
+import errno
 import os
+import socket
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from socketserver import StreamRequestHandler, ThreadingUnixStreamServer
 
 from goalroom.hosts.relay import link_path
@@ -20,6 +23,7 @@ class RelayServer(ThreadingUnixStreamServer):
         self._state = state
         self._path = os.path.join(private_socket_folder(), f"hook-{os.urandom(8).hex()}")
         self._links: set[str] = set()
+        _sweep(os.path.dirname(link_path(state, "")))
         super().__init__(self._path, _Handler)
         threading.Thread(target=self.serve_forever, args=(None,), daemon=True).start()
 
@@ -37,6 +41,17 @@ class RelayServer(ThreadingUnixStreamServer):
                     os.unlink(link)
         with suppress(OSError):
             os.unlink(self._path)
+
+
+def _sweep(folder: str) -> None:
+    """Remove what killed servers left behind."""
+    for link in Path(folder).glob("*"):
+        with suppress(OSError), socket.socket(socket.AF_UNIX) as probe:
+            probe.setblocking(False)
+            if probe.connect_ex(target := os.readlink(link)) in (errno.ECONNREFUSED, errno.ENOENT):
+                link.unlink()
+                if Path(target).is_socket():
+                    os.unlink(target)
 
 
 class _Handler(StreamRequestHandler):
