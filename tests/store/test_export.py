@@ -149,3 +149,14 @@ def test_a_failed_export_leaves_the_last_good_one(team):
         export(team.project)
     assert path.read_bytes() == good
     assert list(path.parent.glob("*.part")) == []
+
+
+def test_an_export_replaces_only_an_earlier_export_of_the_same_log(team):
+    early = export(team.project).read_bytes()
+    team.add()
+    backup, other = export(team.project), another(team.project)
+    assert len(kept := backup.read_bytes()) > len(early)
+    for project, path in (other, backup), (other, other.root / "app.py"), (other, other.root):
+        with refused("export_failed"):
+            project.user.export_store(path=str(path))
+    assert (backup.read_bytes(), other.git("status", "--porcelain")) == (kept, "")

@@ -97,10 +97,12 @@ def test_a_ruined_file_is_never_taken_for_an_empty_store(closed, damage):
             with refused("restore_blocked") as caught:
                 call()
     copy = caught.value.details["diagnostic"].quarantined_to
-    assert files(closed) == ruin
+    assert (files(closed), bool(copy)) == (ruin, bool(ruin))
     assert all(open(f"{copy}/{name}", "rb").read() == data for name, data in ruin.items())  # noqa: SIM115
 
-    assert check(closed.user, repair=True).lost
+    repaired = check(closed.user, repair=True)
+    assert repaired.lost
+    assert bool(repaired.kept_in) == bool(ruin)
     closed.user.import_path(path=str(backup))
     assert state_of(closed.api()) == before
 
@@ -192,3 +194,9 @@ def test_compaction_shrinks_the_file(team):
     with team.project.api() as user:
         user.compact_store(keep=10)
     assert database(team.project).stat().st_size < size * 0.7
+
+
+def test_an_export_cannot_be_written_over_the_store(team):
+    with refused("export_failed"):
+        team.user.export_store(path=str(database(team.project)))
+    assert check(team.user).last_event

@@ -78,7 +78,14 @@ def export_store(call: Call, request: Export) -> Exported:
     try:
         if request.path == "-":
             return write(sys.stdout.buffer)
-        with _replacing(os.path.realpath(request.path)) as file:
+        if os.path.exists(path := os.path.realpath(request.path)):
+            # Even reading the database's files here would drop SQLite's locks on them.
+            may_read = os.path.isfile(path) and os.path.dirname(path) != call.place.state
+            with call.reading() as tx:
+                if not (may_read and export.supersedes(tx.connection, path)):
+                    message = f"{request.path} exists, and is not an earlier export of this store."
+                    raise Refusal("export_failed", message, "Name another file, or delete that one.")
+        with _replacing(path) as file:
             return write(file)
     except OSError as error:
         message = f"Cannot write {request.path}: {error.strerror}."
@@ -88,8 +95,6 @@ def export_store(call: Call, request: Export) -> Exported:
 @contextmanager
 def _replacing(path: str) -> Iterator[BinaryIO]:
     """The file gets its name only once it is whole, so a failed export never spoils the last good one."""
-    if os.path.exists(path) and not os.path.isfile(path):
-        raise OSError(0, "It is not a plain file")
     draft = f"{path}.{os.getpid()}.part"
     try:
         with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:

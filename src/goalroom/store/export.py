@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import closing
+from typing import Annotated
 
 import msgspec
-from msgspec import Struct
+from msgspec import Meta, Struct
 
+from goalroom.core.refusal import Refusal
 from goalroom.store import log, quarantine, rows
 from goalroom.store.audit import Progress, counted
 from goalroom.store.engine import Connection
@@ -13,7 +15,7 @@ from goalroom.store.fault import Fault
 from goalroom.store.log import EMPTY, Head, Link
 from goalroom.store.migrate import migrations
 from goalroom.store.replay import Replay
-from goalroom.store.source import Line
+from goalroom.store.source import Line, read_lines
 from goalroom.store.sqlite import Database
 from goalroom.store.store import Store
 
@@ -34,7 +36,7 @@ class Header(Struct, forbid_unknown_fields=True):
     schema: str
     format: int
     """The format of the store, and so of the records."""
-    last_seq: int
+    last_seq: Annotated[int, Meta(ge=0, lt=1 << 62)]
     last_hash: str
 
 
@@ -42,6 +44,15 @@ def lines(connection: Connection, progress: Progress) -> Iterator[bytes]:
     yield msgspec.json.encode(Header(SCHEMA, max(migrations()), *log.head_of(connection))) + b"\n"
     for link in counted(log.verified(log.read(connection)), progress, "Events exported"):
         yield link.line()
+
+
+def supersedes(connection: Connection, path: str) -> bool:
+    """Whether the file is empty or an earlier export of this log, so that a new one loses nothing."""
+    try:
+        header = next(read_lines(path), None)
+        return header is None or log.contains(connection, _end_of(header))
+    except Refusal:
+        return False
 
 
 def restore(

@@ -47,5 +47,5 @@ class Diagnostic(Struct, frozen=True, omit_defaults=True, rename="camel"):
     def refusal(self) -> Refusal:
         copy = f" A copy is in {self.quarantined_to}." if self.quarantined_to else ""
         message = f"The store is damaged ({self.finding.code}). {self.finding.message}{copy}"
-        step = "Ask the user to run `goalroom fsck --repair`."
+        step = "Run `goalroom fsck --repair`. Only the user can, so an agent asks them to."
         return Refusal("restore_blocked", message, step, LATER, diagnostic=self)

@@ -23,6 +23,8 @@ def block(state: str, engine: Engine, finding: Finding) -> Diagnostic:
         if earlier := Diagnostic.read(marker):
             return earlier
         _write(marker, diagnostic)  # Before the copy, so that writers stop changing what is copied.
+        if isinstance(engine, Sqlite) and not engine.files():
+            return diagnostic
         folder = new_folder(state)
         if isinstance(engine, Sqlite):
             _copy_files(engine.files(), folder)
@@ -54,7 +56,7 @@ def copy_rows(connection: Connection, folder: str) -> None:
 
 def _copy_files(paths: list[str], folder: str) -> None:
     # In another process: closing a file here would drop every lock that SQLite holds on it.
-    if paths and subprocess.run(["cp", "-p", *paths, folder], capture_output=True).returncode:
+    if subprocess.run(["cp", "-p", *paths, folder], capture_output=True).returncode:
         raise OSError("the copy failed")
 
 

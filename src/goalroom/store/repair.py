@@ -19,7 +19,7 @@ class Repaired(NamedTuple):
     last_event: int
     lost: list[str]
     """What could not be rebuilt, in sentences."""
-    kept_in: str
+    kept_in: str | None
 
 
 class _Salvage(NamedTuple):
@@ -50,6 +50,9 @@ def repair(store: Store, progress: Progress) -> Repaired:
         locks.sync_folder(store.state)
     except OSError as error:
         raise write_failed(store.state, error) from None
+    if not os.listdir(folder):
+        os.rmdir(folder)
+        return Repaired(head.seq, ["Everything: no file of the store was left."], None)
     return Repaired(head.seq, lost, folder)
 
 
@@ -66,6 +69,8 @@ def _rebuild(source: Connection, draft: Connection, progress: Progress) -> tuple
             best, head = other, _restate(other, draft)
             lost.append(f"The history up to event {best.head.seq}, but not the state that it led to.")
         if best.fault:
+            if best.head == EMPTY:
+                return EMPTY, ["Everything: not even the first event can be read.", *lost]
             lost.append(f"Everything after event {best.head.seq}. {best.fault.finding.message}")
         lost += _unsupported(source, best.replay, progress)
         progress("Writing the tables")

@@ -27,7 +27,7 @@ def _view(checked: Checked) -> str:
             f"{click.style('repaired', fg='yellow')}: the log now ends at event {checked.last_event:,}.",
             f"Found: {plain(checked.problem)}",
             *(["Could not rebuild:", *lost] if lost else ["Nothing was lost."]),
-            f"The old store is in {plain(checked.kept_in)}.",
+            *([f"The old store is in {plain(checked.kept_in)}."] if checked.kept_in else []),
             *(["If you have an export, `goalroom import FILE` adds what it has."] if lost else []),
         ]
     )
