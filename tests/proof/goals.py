@@ -1,5 +1,9 @@
 """Complete goals, and their certificates."""
 
+import os
+
+from goalroom import Goalroom
+
 
 def eventful(team):
     """Completes the goal, with a reviewed claim, a skip and a waiver."""
@@ -19,3 +23,11 @@ def eventful(team):
 
 def certificate(api, **goal):
     return api.call("get_certificate", goal).statement
+
+
+def talk(team, count=2):
+    """Fills the ledgers."""
+    with Goalroom(team.project.root, seat="bob", hold=True) as bob:
+        for _ in range(count):
+            team.lead.zpeer_ask(targetAlias="bob", message=os.urandom(8).hex())
+            bob.await_messages()

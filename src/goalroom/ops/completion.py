@@ -270,6 +270,9 @@ def update_goal(call: Call, request: Finish) -> GoalChanged:
     """Complete the goal after an independent PASS. get_goal has the hashes."""
     goal = own_goal(call, request)
     goals.check_not_frozen(goal)
+    if goal.decision and goal.decision.passed:
+        # First, so that the content is compared after this work and not before it.
+        call.outside(_require_safe, call)
     for parameter, given, actual in (
         (
             "expected_proposal_hash",
@@ -299,6 +302,12 @@ def update_goal(call: Call, request: Finish) -> GoalChanged:
     freezing.freeze(call, goal, content, commands)
     done = store_goal(call, goals.revise(goal, call.tx.now, "complete"))
     return GoalChanged(goal.id, done.status, done.revision)
+
+
+def _require_safe(call: Call) -> None:
+    from goalroom.ops.proof.safety import require_safe
+
+    require_safe(call.place, call.store)
 
 
 def lacks_checks(call: Call, goal: Goal) -> bool:

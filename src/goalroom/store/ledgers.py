@@ -16,7 +16,7 @@ from goalroom.store.store import Store
 from goalroom.store.tables.messages import MESSAGES
 from goalroom.store.transaction import Transaction
 
-_OURS = b'{"schema":"goalroom.'
+OURS = b'{"schema":"goalroom.'
 _TAIL_BYTES = 4096
 
 
@@ -119,7 +119,7 @@ def _locked(path: str) -> BinaryIO:
 
 def _empty(file: BinaryIO, path: str) -> None:
     file.seek(0)
-    if not _OURS.startswith(start := file.read(len(_OURS))):  # Another tool had this folder before us.
+    if not OURS.startswith(start := file.read(len(OURS))):  # Another tool had this folder before us.
         with open(f"{path}.{time.time_ns()}.kept", "xb") as kept:
             kept.write(start + file.read())
     file.seek(0)

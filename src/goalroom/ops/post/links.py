@@ -43,13 +43,15 @@ def out_of_reach(seat: str) -> Refusal:
 
 
 class Links:
-    def __init__(self, state: str, key: bytes) -> None:
+    def __init__(self, state: str, key: bytes, network: Transport | None = None) -> None:
         from goalroom.live.unix import UnixTransport  # Most commands load this module, and need no socket.
 
         make_private_folder(state)
         self._key = key
         self.local = Wire(UnixTransport(state), key)
-        self.network = Wire(_nats(url, key), key) if (url := os.environ.get(SETTING)) else None
+        if network is None and (url := os.environ.get(SETTING)):
+            network = _nats(url, key)
+        self.network = Wire(network, key) if network else None
         self.wire = self.network or self.local
 
     def digest(self, text: str) -> str:

@@ -1,0 +1,110 @@
+"""Searching the ledgers' folders for bodies, either in full or from where the last search ended."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from hashlib import sha256
+from typing import BinaryIO, NamedTuple
+
+import msgspec
+
+from goalroom.core.request_blocks import BODY_LABELS
+from goalroom.store.ledgers import FILES, OURS
+
+SHARE_BYTES = 256 << 10
+"""How much of what is old a search reads again."""
+
+_BODY_FIELD = re.compile(
+    rb'"(%b|reason)"\s*:|"(bodystored)"\s*:\s*true' % "|".join(BODY_LABELS).encode(),
+    re.IGNORECASE,
+)
+# Each value in our own lines is one word, so any other whole line is someone's text.
+_OTHER_LINE = re.compile(rb"^(?!" + re.escape(OURS) + rb"\S*\r?$|\s*$).+\n", re.MULTILINE)
+
+
+class Found(NamedTuple):
+    path: str
+    what: str
+    """Never the text itself."""
+
+
+class Mark(NamedTuple):
+    inode: int
+    changed_ns: int
+    end: int
+    end_hash: str
+    """Of the bytes before `end`. Text put in further up moves them."""
+    share: int
+
+
+def search(folders: Iterable[str], marks_file: str | None = None) -> list[Found]:
+    """With `marks_file`, only what is new or was rewritten, and a share of the rest that moves on."""
+    marks, reached, found = _read_marks(marks_file), {}, []
+    for path in _files(folders):
+        try:
+            with open(path, "rb") as file:
+                outcome = _search_file(file, os.path.basename(path) in FILES, marks.get(path))
+        except FileNotFoundError:
+            continue
+        except OSError as error:
+            outcome = f"cannot be read ({error.strerror})"
+        if isinstance(outcome, Mark):
+            reached[path] = outcome
+        else:
+            found.append(Found(path, outcome))
+    if marks_file and reached != marks:
+        # Without its marks, the next search is only slower.
+        with suppress(OSError, UnicodeError), open(marks_file, "wb") as file:
+            file.write(msgspec.json.encode(reached))
+    return found
+
+
+def _files(folders: Iterable[str]) -> Iterator[str]:
+    for folder in folders:
+        for parent, _, names in os.walk(folder):
+            yield from filter(os.path.isfile, (os.path.join(parent, name) for name in sorted(names)))
+
+
+def _read_marks(marks_file: str | None) -> dict[str, Mark]:
+    if marks_file:
+        with suppress(OSError, ValueError), open(marks_file, "rb") as file:
+            return msgspec.json.decode(file.read(), type=dict[str, Mark])
+    return {}
+
+
+def _search_file(file: BinaryIO, is_ledger: bool, mark: Mark | None) -> Mark | str:
+    status = os.fstat(file.fileno())
+    is_ours = is_ledger and file.read(len(OURS)) == OURS
+    end = share = 0
+    if mark and _only_grew(file, status, mark):
+        file.seek(mark.share)
+        if what := _body_in(b"".join(file.readlines(SHARE_BYTES)), is_ours):
+            return what
+        end, share = mark.end, file.tell() if file.tell() < mark.end else 0
+    file.seek(end)
+    while lines := b"".join(file.readlines(SHARE_BYTES)):
+        if what := _body_in(lines, is_ours):
+            return what
+        end += lines.rfind(b"\n") + 1
+        if not lines.endswith(b"\n"):  # It is still being written, and will be read again.
+            break
+    return Mark(status.st_ino, status.st_ctime_ns, end, _hash_before(file, end), share)
+
+
+def _only_grew(file: BinaryIO, status: os.stat_result, mark: Mark) -> bool:
+    edited_in_place = status.st_size == mark.end and status.st_ctime_ns != mark.changed_ns
+    return (
+        status.st_ino == mark.inode and not edited_in_place and _hash_before(file, mark.end) == mark.end_hash
+    )
+
+
+def _hash_before(file: BinaryIO, end: int) -> str:
+    start = max(end - 1024, 0)
+    return sha256(os.pread(file.fileno(), end - start, start)).hexdigest()
+
+
+def _body_in(lines: bytes, is_ours: bool) -> str | None:
+    if field := _BODY_FIELD.search(lines):
+        return f"has a `{(field[1] or field[2]).decode()}` field" + (" that is true" if field[2] else "")
+    return "has text that Goalroom did not write" if is_ours and _OTHER_LINE.search(lines) else None
