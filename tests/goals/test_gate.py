@@ -283,3 +283,74 @@ def test_the_packet_shows_every_skip_waiver_and_changed_test_across_its_pages(te
     assert section("changed_tests") == ["A src/app.spec.ts", "A tests/test_app.py"]
     assert section("changed_files") == ["A contest.py"]
     assert len(section("criteria")) == 60
+
+
+def test_no_agent_passes_a_goal_that_the_user_failed_until_it_changes(project, team):
+    team.ready()
+    team.decide(by=team.user, verdict="FAIL")
+    team.lead.resume_goal(resume_reason="Try again")
+    team.propose()
+    with refused("failed_by_user"):
+        team.decide()
+    project.write("app.py", "print('fixed')\n")
+    team.propose()
+    team.decide()
+    assert team.finish().goal_status == "complete"
+
+
+def test_the_user_may_pass_what_they_failed(team):
+    team.ready()
+    team.decide(by=team.user, verdict="FAIL")
+    team.lead.resume_goal(resume_reason="Look again")
+    team.propose()
+    team.decide(by=team.user)
+    assert team.finish().goal_status == "complete"
+
+
+def test_a_proposal_whose_worktree_is_gone_can_be_made_again(project, team, scratch):
+    project.git("worktree", "add", "-q", str(side := scratch / "side"))
+    team.lead.complete_goal_todo(todo_path=team.add())
+    team.propose(by=project.api("lead", cwd=side))
+    project.git("worktree", "remove", str(side))
+    gate = team.user.get_status().gate
+    assert (gate.stale, gate.next_action) == ("content_unreadable", "propose_goal_completion")
+    with refused("proposal_not_fresh") as refusal:
+        team.decide()
+    assert "propose_goal_completion" in refusal.value.next
+    team.propose()
+    team.decide()
+    assert team.finish().goal_status == "complete"
+
+
+def test_a_session_that_reviewed_a_goal_cannot_take_its_seat_and_complete_it(project, team):
+    proposal_hash = team.ready().proposal_hash
+    restarted = project.mcp()
+    review = {"verdict": "PASS", "no_ship": False, "evidence_summary": "Fine"}
+    decided = restarted.call("record_goal_oracle", expected_proposal_hash=proposal_hash, **review)
+    assert restarted.call("take_seat")["status"] != "error"
+    hashes = {
+        "expected_proposal_hash": proposal_hash,
+        "expected_oracle_decision_hash": decided["oracleDecisionHash"],
+    }
+    assert restarted.call("update_goal", status="complete", **hashes)["code"] == "self_review"
+    assert team.finish(by=team.user).goal_status == "complete"
+
+
+@pytest.mark.parametrize(
+    "post",
+    [{"kind": "ORACLE_REQUEST", "no_ship": True}, {"kind": "NO_SHIP_ALERT", "requires_parent_action": True}],
+)
+def test_an_undecided_no_ship_request_blocks_proposing_and_completing(team, post):
+    team.lead.complete_goal_todo(todo_path=team.add())
+    team.bob.post_goal_room(kind="CONTEXT_REQUEST", body="This one holds nothing up")
+    for step in team.propose, team.finish:
+        request_id = team.ann.post_goal_room(body="It loses data", **post).request_id
+        for decision in "defer", "deny":
+            with refused("completion_not_ready") as refusal:
+                step()
+            assert request_id in refusal.value.message
+            assert request_id in team.user.get_status().gate.blockers[0].reason
+            team.lead.decide_request(request_id=request_id, decision=decision)
+        if step().status == "applied" and step == team.propose:
+            team.decide()
+    assert team.user.get_status().status == "complete"

@@ -88,7 +88,8 @@ class Stage:
             huge = f"{text}\n" * 12_000
             for bad in {"text": text}, [huge] if isinstance(arguments[name], list) else huge:
                 self.refuse(seat, tool, arguments | {name: bad})
-        self.refuse(seat, tool, arguments | {"goal_id": "goal_000000000000"})
+        target = "candidate_id" if "candidate_id" in arguments else "goal_id"
+        self.refuse(seat, tool, arguments | {target: "goal_000000000000"})
         self.refuse(seat, tool, arguments | {names[0]: marker(tool, "surrogate") + "\ud800"}, cli=True)
         if outsiders := [name for name, role in SEATS.items() if role not in self.operations[tool].roles]:
             self.refuse(outsiders[0], tool, arguments)

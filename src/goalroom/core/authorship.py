@@ -1,6 +1,7 @@
 """Who wrote what, so that nobody reviews their own work."""
 
-from goalroom.core.proofs import Reviewer
+from goalroom.core.hashing import text_hash
+from goalroom.core.proofs import Independence, Reviewer
 from goalroom.core.records import Record
 from goalroom.core.refusal import LATER, NEVER, Refusal
 from goalroom.core.seats import Caller
@@ -27,7 +28,17 @@ class Edit(Record, frozen=True):
 def as_reviewer(caller: Caller) -> Reviewer:
     if caller.is_user:
         return Reviewer(caller.name, "user")
-    return Reviewer(caller.name, "subagent" if caller.role == "subagent" else "separate_session", caller.host)
+    independence: Independence = "subagent" if caller.role == "subagent" else "separate_session"
+    return Reviewer(caller.name, independence, caller.host, caller.agent and text_hash(caller.agent))
+
+
+def check_not_reviewer(caller: Caller, reviewer: Reviewer | None) -> None:
+    """A reviewer that goes on to take the owner's seat may have been the owner all along."""
+    if caller.agent and reviewer and reviewer.agent_hash == text_hash(caller.agent):
+        step = "Ask the user to run `goalroom review`, or `goalroom goal complete`."
+        raise Refusal(
+            "self_review", "This session reviewed the goal, and so cannot complete it.", step, NEVER
+        )
 
 
 def self_review(caller: Caller, how: str, tool: str, command: str) -> Refusal:

@@ -73,6 +73,8 @@ class Reviewer(Record, frozen=True):
     seat: str
     independence: Independence
     host: str | None = None
+    agent_hash: str | None = None
+    """Of the agent's id, which other seats may not learn."""
 
 
 def seal(proof: Proposal | Decision) -> str:

@@ -22,6 +22,7 @@ from goalroom.ops.base.results import Part, Result
 from goalroom.ops.base.targets import Name, OnGoal, payload
 from goalroom.ops.delegation import oracles_of
 from goalroom.ops.goals import GoalChanged, own_goal, store_goal
+from goalroom.store.tables.goal_room import REQUESTS
 from goalroom.store.tables.goals import AUTHORS, TODOS, WAIVERS
 
 _PROPOSE_AGAIN = "Call propose_goal_completion again, and have it reviewed again."
@@ -47,8 +48,33 @@ def blockers_of(call: Call, tree: Tree, limit: int = 10) -> list[Blocker]:
     return [Blocker(why, t.id, t.path, shorten(t.title), t.status) for t in found for why in t.blockers]
 
 
+def objections(call: Call, goal: Goal) -> list[Blocker]:
+    """The undecided requests that say not to ship. A seat can have only so many undecided."""
+    undecided = call.tx.find(REQUESTS, "goal_id = ? AND state IN ('open', 'deferred')", goal.id)
+    return [
+        Blocker(f"{each.requester} says not to ship, in {each.kind} {each.id}, for {each.decider} to decide")
+        for each in undecided
+        if each.terms.no_ship or each.kind == "NO_SHIP_ALERT"
+    ][:10]
+
+
+def _require_no_objection(call: Call, goal: Goal) -> None:
+    if found := objections(call, goal):
+        step = "Settle each with decide_request (`goalroom board decide`). Deferring settles nothing."
+        raise Refusal(
+            "completion_not_ready", "; ".join(map(str, found[:3])) + ".", step, LATER, blockers=found
+        )
+
+
 def drift(call: Call, goal: Goal) -> tuple[str, list[str]]:
     """How the workspace or the checks have moved since the proposal: a freshness code, and the files."""
+    try:
+        return _read_drift(call, goal)
+    except Refusal:
+        return "content_unreadable", []
+
+
+def _read_drift(call: Call, goal: Goal) -> tuple[str, list[str]]:
     if goal.binding is None:
         return FRESH, []
     if changed := verifying.changed_since(call, verifying.root_of(call, goal.binding), goal.binding.content):
@@ -61,7 +87,13 @@ def drift(call: Call, goal: Goal) -> tuple[str, list[str]]:
 def _require_fresh(call: Call, goal: Goal, tree: Tree, code: str, freshness_code: str) -> None:
     changed: list[str] = []
     if freshness_code == FRESH:
-        freshness_code, changed = drift(call, goal)
+        try:
+            freshness_code, changed = _read_drift(call, goal)
+        except Refusal as cause:
+            if goal.binding and goal.binding.clone not in (None, verifying.this_clone(call)):
+                raise  # The work may only be unpushed, and the cause says how to get it here.
+            message = f"{freshness.MEANING['content_unreadable']} {cause.message}"
+            raise Refusal(code, message, _PROPOSE_AGAIN, LATER, freshnessCode="content_unreadable") from None
     if changed:
         raise verifying.content_changed(
             code, "proposal", changed, _PROPOSE_AGAIN, freshnessCode=freshness_code
@@ -111,6 +143,7 @@ def propose_goal_completion(call: Call, request: Propose) -> Proposed:
         raise Refusal("goal_status_invalid", "The current proposal is still fresh.", step)
     if request.no_ship or tree.blocker_count:
         raise _not_ready(call, tree)
+    _require_no_objection(call, goal)
     owning.require_merged(call, goal)
     verifying.require_evidence(call, root, goal, request.evidence_refs)
     commands = verifying.goal_checks(call, goal, request.validation_commands)
@@ -227,6 +260,10 @@ def record_goal_oracle(call: Call, request: Decide) -> Decided:
         at=timestamp(call.tx.now),
     )
     changes: dict[str, Any] = {"decision": decision, "reviewer": authorship.as_reviewer(caller)}
+    if caller.is_user:
+        changes["vetoed"] = None if decision.passed else goal.binding.content
+    elif decision.passed:
+        authorship.check_not_vetoed(caller, goal.vetoed, goal.binding.content, "goalroom review")
     if not decision.passed and not caller.is_user:
         changes["failed_reviews"] = failed = goal.failed_reviews + 1
         if failed >= call.settings.max_failed_reviews:
@@ -290,6 +327,8 @@ def update_goal(call: Call, request: Finish) -> GoalChanged:
     tree = targets.tree_of(call, goal)
     _require_fresh(call, goal, tree, "oracle_not_fresh", freshness.of_decision(goal, tree))
     assert goal.binding
+    authorship.check_not_reviewer(call.caller, goal.reviewer)
+    _require_no_objection(call, goal)
     if lacks_checks(call, goal):
         step = "Ask the user to run `goalroom review`, or `goalroom waive --no-checks`."
         raise Refusal(

@@ -4,7 +4,6 @@ from goalroom.core import freshness
 from goalroom.core.goals import Budget, Goal
 from goalroom.core.progress import hud_line
 from goalroom.core.proofs import Reviewer, Verdict
-from goalroom.core.refusal import Refusal
 from goalroom.core.seats import ANYONE
 from goalroom.core.settings import Activation
 from goalroom.ops import completion
@@ -46,15 +45,13 @@ def gate_of(call: Call, goal: Goal) -> Gate:
     if goal.proposal and goal.status != "complete":
         stale = freshness.of_proposal(goal, tree)
     if stale == freshness.FRESH and goal.status == "ready_for_oracle":
-        try:
-            stale, changed = completion.drift(call, goal)
-        except Refusal:  # A view should still show the rest when the worktree or git is out of reach.
-            stale = "content_unreadable"
+        stale, changed = completion.drift(call, goal)
     commands = binding.checks if binding else verifying.goal_checks(call, goal)
     return Gate(
-        blockers=completion.blockers_of(call, tree) if tree.blocker_count else [],
+        blockers=(completion.blockers_of(call, tree) if tree.blocker_count else [])
+        + completion.objections(call, goal),
         checks=verifying.recorded(call, binding.content if binding else "", commands),
-        next_action=freshness.next_action(goal, tree, drifted=stale.endswith("_changed")),
+        next_action=freshness.next_action(goal, tree, drifted=stale != freshness.FRESH),
         content=binding.content if binding else None,
         stale=None if stale == freshness.FRESH else stale,
         changed=changed[:20] or None,

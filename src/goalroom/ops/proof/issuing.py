@@ -4,8 +4,10 @@ from collections.abc import Iterable
 from typing import Any
 
 from goalroom.core import certificates as form
+from goalroom.core.claims import Validation
 from goalroom.core.completions import Completion
 from goalroom.core.goals import Goal
+from goalroom.core.records import replace
 from goalroom.core.todos import Todo
 from goalroom.ops.base.freezing import seats_among, timestamp
 from goalroom.store.tables.goals import ATTEMPTS, TODOS
@@ -42,7 +44,7 @@ def issue(tx: Transaction, goal: Goal, completion: Completion) -> dict[str, Any]
             reason=todo.reason.code if todo.reason else None,
             unverified=todo.unverified,
             claim_hash=claim.hash if claim else None,
-            review=form.ClaimReview(review.verdict, review.confidence, review.reviewer) if review else None,
+            review=_claim_review(review) if review else None,
         )
 
     is_author = any(author.seat == reviewer.seat for author in completion.authors)
@@ -74,3 +76,8 @@ def issue(tx: Transaction, goal: Goal, completion: Completion) -> dict[str, Any]
     )
     subject = form.Subject("content", form.Digest(binding.content))
     return form.sealed(form.Statement(subject=(subject,), predicate=predicate))
+
+
+def _claim_review(review: Validation) -> form.ClaimReview:
+    reviewer = replace(review.reviewer, agent_hash=None) if review.reviewer else None
+    return form.ClaimReview(review.verdict, review.confidence, reviewer)
