@@ -23,6 +23,7 @@ from goalroom.ops import (
     packets,
     policy,
     pools,
+    readiness,
     requests,
     resolving,
     reviews,
@@ -127,6 +128,8 @@ class Goalroom:
     plan_pool = pools.plan_pool
     update_worktree = pools.update_worktree
     clean_pools = pools.clean_pools
+
+    zob_coms_readiness = readiness.zob_coms_readiness
 
     extract_requests = requests.extract_requests
     propose_command = requests.propose_command

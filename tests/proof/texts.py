@@ -64,6 +64,7 @@ PLAN = {
     "get_goals": "",
     "get_hud": "",
     "get_log": "seat",
+    "get_overview": "",
     "get_peers": "roomId cursor",
     "get_policy": "",
     "get_pool": "candidate_id",
