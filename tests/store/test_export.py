@@ -1,6 +1,8 @@
 """Export, and importing an export."""
 
 import json
+import os
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from hashlib import sha256
 from pathlib import Path
@@ -9,7 +11,7 @@ import pytest
 
 from goalroom.store import export as export_format
 from tests.store.tools import another, check, export, head_of, spoil, state_of
-from tests.support import refused
+from tests.support import GOALROOM, refused
 
 
 @pytest.fixture
@@ -160,3 +162,13 @@ def test_an_export_replaces_only_an_earlier_export_of_the_same_log(team):
         with refused("export_failed"):
             project.user.export_store(path=str(path))
     assert (backup.read_bytes(), other.git("status", "--porcelain")) == (kept, "")
+
+
+def test_an_export_into_a_closed_pipe_ends_quietly(team):
+    reading, writing = os.pipe()
+    os.close(reading)
+    done = subprocess.run(
+        [*GOALROOM, "export"], cwd=team.project.root, stdout=writing, stderr=subprocess.PIPE
+    )
+    os.close(writing)
+    assert (done.returncode, done.stderr) == (1, b"")

@@ -87,6 +87,8 @@ def export_store(call: Call, request: Export) -> Exported:
                     raise Refusal("export_failed", message, "Name another file, or delete that one.")
         with _replacing(path) as file:
             return write(file)
+    except BrokenPipeError:
+        raise  # The reader has seen enough, as in `goalroom export | head`.
     except OSError as error:
         message = f"Cannot write {request.path}: {error.strerror}."
         raise Refusal("export_failed", message, "Name a file in a folder that you can write.") from None
