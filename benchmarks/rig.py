@@ -1,6 +1,8 @@
 """Scratch repositories, timing and tables, for every benchmark."""
 
 import os
+import platform
+import re
 import statistics
 import subprocess
 import sys
@@ -10,10 +12,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from goalroom.mcp.client import Client
+from goalroom.mcp.client import ENVELOPE, Client
 
 CACHE = Path(__file__).parent.parent / ".cache" / "benchmarks"
 GOALROOM = str(Path(sys.executable).with_name("goalroom"))
+PAGE = Path(__file__).parent.parent / "docs" / "performance.md"
 OUTER_ENV = dict(os.environ)
 
 
@@ -51,7 +54,9 @@ def repository(folder: Path) -> Path:
 
 
 def server(root: Path, seat: str | None = None, name: str = "scripted") -> Client:
-    return Client([GOALROOM, "mcp", *(["--as", seat] if seat else [])], cwd=str(root), name=name)
+    """It is spoken to as Claude Code and Codex speak, which costs more than the older protocol."""
+    argv = [GOALROOM, "mcp", *(["--as", seat] if seat else [])]
+    return Client(argv, cwd=str(root), name=name, protocol=ENVELOPE)
 
 
 def call(client: Client, tool: str, /, **arguments: object) -> dict:
@@ -86,7 +91,23 @@ def figure(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.1f}" if value >= 10 else f"{value:.2f}"
 
 
-def print_table(heading: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    print(f"| {' | '.join(heading)} |\n|{'---|' * len(heading)}")
+def print_table(heading: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """Prints each row as it comes, and gives the whole as Markdown."""
+    lines = [f"| {' | '.join(heading)} |", f"|{'---|' * len(heading)}"]
+    print("", *lines, sep="\n")
     for row in rows:
-        print(f"| {' | '.join(map(str, row))} |", flush=True)
+        lines.append(f"| {' | '.join(map(str, row))} |")
+        print(lines[-1], flush=True)
+    return "\n".join(lines)
+
+
+def publish(section: str, *tables: str) -> None:
+    """Replace what stands between a section's two marks in the docs."""
+    empty = race({"pass": timed(lambda: run(sys.executable, "-c", "pass"))})["pass"]
+    machine = (
+        f"Measured on {platform.system()} {platform.machine()} with {os.cpu_count()} cores and Python "
+        f"{platform.python_version()}, where `python -c pass` takes {empty:.0f} ms."
+    )
+    opening, closing = f"<!-- {section} -->", f"<!-- /{section} -->"
+    fresh = "\n\n".join((opening, *tables, machine, closing))
+    PAGE.write_text(re.sub(f"(?s){opening}.*{closing}", lambda _: fresh, PAGE.read_text()))

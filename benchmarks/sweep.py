@@ -1,0 +1,172 @@
+"""Every operation through every interface, on a small project and on large ones of several shapes.
+
+uv run python -m benchmarks.sweep [--shape NAME]... [--interface NAME]... [--all]
+"""
+
+import argparse
+import statistics
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from benchmarks import interfaces, rig, stores, tour
+from goalroom.ops.base import catalog
+
+MAX_LAPS = 7
+LAPS_S = 4
+"""No lap starts after this long."""
+FLAT = 1.5
+NOISE_MS = 1
+
+
+class Shape(NamedTuple):
+    words: str
+    grow: Callable[[Path, int], None]
+    size: int
+    is_kept: bool = True
+    """Off for a shape that is quicker to make than to copy, or that knows its own path."""
+
+
+SMALL = Shape("100 TODOs", stores.wide, 100, is_kept=False)
+SHAPES = {
+    "wide": Shape("100,000 TODOs under one parent", stores.wide, 100_000),
+    "deep": Shape("6,000 TODOs, 60 levels deep", stores.deep, 6000),
+    "chain": Shape("a chain of 10,000 dependencies", stores.chain, 10_000),
+    "goals": Shape("5,000 finished goals", stores.goals, 5000),
+    "messages": Shape("100,000 messages", stores.messages, 100_000),
+    "seats": Shape("200 busy seats", stores.seats, 200, is_kept=False),
+    "tracked": Shape("50,000 tracked files", stores.tracked, 50_000, is_kept=False),
+    "untracked": Shape("50,000 untracked files", stores.untracked, 50_000, is_kept=False),
+}
+
+Times = dict[str, float]
+"""Milliseconds by operation."""
+
+
+class Watch:
+    """An operation that a lap calls several times counts as its slowest call."""
+
+    def __init__(self) -> None:
+        self._laps: list[Times] = []
+
+    def laps(self) -> Iterator[None]:
+        deadline = time.monotonic() + LAPS_S
+        while len(self._laps) < MAX_LAPS and time.monotonic() < deadline:
+            self._laps.append(defaultdict(float))
+            yield
+
+    def time(self, name: str, work: Callable[[], dict | str]) -> dict | str:
+        start, result = time.perf_counter(), work()
+        self._laps[-1][name] = max(self._laps[-1][name], (time.perf_counter() - start) * 1000)
+        return result
+
+    def medians(self) -> Times:
+        warm = self._laps[1:] or self._laps
+        return {name: statistics.median(lap[name] for lap in warm if name in lap) for name in warm[-1]}
+
+
+def operations(kind: type[interfaces.Python], root: Path) -> Times:
+    with ExitStack() as stack:
+        interface, watch = kind(root, stack), Watch()
+
+        def act(seat: str, name: str, /, **arguments: object) -> dict:
+            if interface.has(name):
+                return watch.time(name, partial(interface.call, seat, name, arguments))
+            return interface.in_process(seat, name, arguments)
+
+        for _ in watch.laps():
+            tour.lap(act, root)
+        if kind is interfaces.Cli:  # Once and last, since it takes the history out of the others' way.
+            tour.upkeep(act, root)
+        times = watch.medians()
+    if missing := set(filter(kind.has, catalog.operations())) - {*times, *tour.WHOLE_STORE}:
+        sys.exit(f"The tour in benchmarks/tour.py leaves out: {', '.join(sorted(missing))}.")
+    return times
+
+
+def hooks(root: Path) -> Times:
+    with interfaces.hooks(root, "w0", peers=("w1", "lead")) as session:
+        payloads = {
+            "brief": session.payload("SessionStart"),
+            "prompt": session.payload("UserPromptSubmit"),
+            "before a write": session.write("src/area0/file0.py"),
+            "after a write": session.write("src/area0/file0.py", "PostToolUse"),
+            "before rm -r": session.shell("rm -r src"),
+            "before git add -A": session.shell("git add -A"),
+            "stop": session.payload("Stop"),
+        }
+        watch = Watch()
+        for _ in watch.laps():
+            for name, payload in payloads.items():
+                watch.time(f"{name}, as a tool", partial(session.by_tool, payload))
+                watch.time(f"{name}, as a command", partial(session.by_command, payload))
+        return watch.medians()
+
+
+INTERFACES: dict[str, Callable[[Path], Times]] = {
+    "hooks": hooks,
+    "Python": partial(operations, interfaces.Python),
+    "MCP": partial(operations, interfaces.Mcp),
+    "CLI": partial(operations, interfaces.Cli),
+}
+
+
+def measure(name: str, shape: Shape, chosen: list[str]) -> dict[str, Times]:
+    print(f"Timing {shape.words}", file=sys.stderr)
+    with rig.isolated() as folder:
+        build = partial(tour.project, folder, shape.grow, shape.size)
+        root = stores.kept(folder, name, build) if shape.is_kept else build()
+        return {each: timing(root) for each, timing in INTERFACES.items() if each in chosen}
+
+
+def summary(small: Times, large: Times, shown: int | None) -> tuple[str, str, str]:
+    ratios = {name: large[name] / small[name] for name in large if name not in tour.WHOLE_STORE}
+    grown = [name for name, ratio in ratios.items() if ratio > FLAT and large[name] - small[name] > NOISE_MS]
+    worst = (
+        f"`{name}` {rig.figure(large[name])} ms ({ratios[name]:,.1f}x)"
+        for name in sorted(grown, key=ratios.get, reverse=True)[:shown]
+    )
+    flat = f"{len(ratios) - len(grown)} of {len(ratios)}"
+    return f"{statistics.median(ratios.values()):.2f}", flat, ", ".join(worst)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--shape", action="append", choices=SHAPES)
+    parser.add_argument("--interface", action="append", choices=INTERFACES)
+    parser.add_argument(
+        "--all", action="store_true", help="list every time on the small project, and all growth"
+    )
+    parser.add_argument("--write", action="store_true", help="put the tables in docs/performance.md")
+    options = parser.parse_args()
+    chosen, shown = options.interface or list(INTERFACES), None if options.all else 3
+    small = measure("small", SMALL, chosen)
+
+    def slowest(times: Times) -> str:
+        names = sorted(times, key=times.get, reverse=True)[:shown]
+        return ", ".join(f"`{name}` {rig.figure(times[name])} ms" for name in names)
+
+    def growth() -> Iterator[tuple[str, ...]]:
+        for name in options.shape or SHAPES:
+            for interface, large in measure(name, SHAPES[name], chosen).items():
+                yield SHAPES[name].words, interface, *summary(small[interface], large, shown)
+
+    base = (
+        (each, len(ms), f"{rig.figure(statistics.median(ms.values()))} ms", slowest(ms))
+        for each, ms in small.items()
+    )
+    tables = [
+        rig.print_table((f"On {SMALL.words}", "Operations", "Median", "Slowest"), base),
+        rig.print_table(("Shape", "Interface", "Median ratio", "Flat", "Grew most"), growth()),
+    ]
+    if options.write:
+        rig.publish("sweep", *tables)
+
+
+if __name__ == "__main__":
+    main()
