@@ -1,27 +1,40 @@
-"""Goalroom beside its peers: `uv run python -m benchmarks [ROW]...`. Exits with 1 if a target is missed."""
+"""Goalroom beside its peers: `uv run python -m benchmarks [--write | ROW...]`. Exits with 1 on a miss."""
 
+import argparse
 import sys
+from collections.abc import Iterator
 
-from benchmarks import peers, rig
-from benchmarks.rows import ROWS
+from benchmarks import chart, peers, rig
+from benchmarks.rows import ROWS, Row
+
+VERDICTS = {True: "yes", False: "**no**", None: ""}
 
 
-def main(names: list[str]) -> int:
-    if unknown := set(names) - set(ROWS):
-        sys.exit(f"No such row: {', '.join(unknown)}. The rows are: {', '.join(ROWS)}.")
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=", ".join(ROWS))
+    parser.add_argument("--write", action="store_true", help="put the table and chart in docs/performance.md")
+    options = parser.parse_args()
+    if unknown := set(options.rows) - set(ROWS):
+        parser.error(f"No such row: {', '.join(unknown)}. The rows are: {', '.join(ROWS)}.")
+    if options.write and options.rows:
+        parser.error("--write takes every row, so that the page shows one run.")
     peers.install()
-    missed = []
+    measured: list[Row] = []
 
-    def lines():
-        for name in names or ROWS:
+    def lines() -> Iterator[tuple[str, ...]]:
+        for name in options.rows or ROWS:
             with rig.isolated() as folder:
                 for row in ROWS[name](folder):
-                    missed.append(row.is_met is False)
-                    yield *row[:-1], {True: "yes", False: "**no**", None: ""}[row.is_met]
+                    measured.append(row)
+                    yield row.work, row.ours, row.against, row.ratio, row.target, VERDICTS[row.is_met]
 
-    rig.print_table(("Work", "Goalroom", "Against", "Ratio", "Target", "Met"), lines())
-    return int(any(missed))
+    table = rig.print_table(("Work", "Goalroom", "Against", "Ratio", "Target", "Met"), lines())
+    if options.write:
+        (picture := rig.PAGE.with_suffix(".svg")).write_text(chart.draw(measured))
+        rig.publish("peers", f"![Goalroom's times beside its peers']({picture.name})", table)
+    return int(any(row.is_met is False for row in measured))
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+    sys.exit(main())

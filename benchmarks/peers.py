@@ -6,6 +6,8 @@ import os
 import re
 import subprocess
 import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from benchmarks.rig import CACHE, OUTER_ENV, call, repository, run
@@ -109,6 +111,19 @@ class Hcom:
 
     def run(self, *args: str, input: bytes = b"") -> bytes:
         return run(self.PROGRAM, *args, cwd=self.root, input=input)
+
+    def hook_for(self, session_id: str) -> Callable[[dict], bytes]:
+        """Its PreToolUse hook. For a session that has not joined, that would exit with nothing done."""
+        as_launched = partial(
+            run, self.PROGRAM, cwd=self.root, env={**os.environ, "HCOM_PROCESS_ID": "bench"}
+        )
+        as_launched("start")
+        start = {"hook_event_name": "SessionStart", "session_id": session_id, "source": "startup"}
+        as_launched("sessionstart", input=json.dumps(start).encode())
+        return lambda payload: as_launched("pre", input=json.dumps(payload).encode())
+
+    def writes_seen(self) -> int:
+        return self.run("events", "--last", "1000").count(b'"tool:Write"')
 
     def listen(self) -> subprocess.Popen[bytes]:
         argv = [self.PROGRAM, "listen", "--name", self.receiver, "--json", "--timeout", "20"]

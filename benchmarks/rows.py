@@ -7,12 +7,13 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import psutil
 
-from benchmarks import stores
+from benchmarks import interfaces, stores, tour
 from benchmarks.peers import Backlog, Hcom, TaskMaster
 from benchmarks.rig import GOALROOM, call, elapsed_ms, figure, race, run, server, timed
 from goalroom import Goalroom
@@ -20,6 +21,8 @@ from goalroom.mcp.client import Client
 
 SETTLE_S = 0.03
 """Time for a receiver to start waiting. It is not measured."""
+IDLE_S = 10
+CALLS = 100_000
 
 
 class Row(NamedTuple):
@@ -29,13 +32,17 @@ class Row(NamedTuple):
     ratio: str = ""
     target: str = ""
     is_met: bool | None = None
+    ms: tuple[float, float] | None = None
+    """Ours and a peer's, for the chart."""
 
 
 def faster(work: str, ours_ms: float, peer: str, theirs_ms: float, target: float | None) -> Row:
     ratio = theirs_ms / ours_ms
     verdict = (f"{target}x", ratio >= target) if target else ("", None)
     words = f"{ratio:.1f}x faster" if ratio >= 1 else f"{1 / ratio:.1f}x slower"
-    return Row(work, f"{figure(ours_ms)} ms", f"{peer} {figure(theirs_ms)} ms", words, *verdict)
+    return Row(
+        work, f"{figure(ours_ms)} ms", f"{peer} {figure(theirs_ms)} ms", words, *verdict, (ours_ms, theirs_ms)
+    )
 
 
 def within(work: str, ours_ms: float, floor: str, floor_ms: float, target: float) -> Row:
@@ -44,27 +51,28 @@ def within(work: str, ours_ms: float, floor: str, floor_ms: float, target: float
     return Row(work, f"{figure(ours_ms)} ms", against, f"{ratio:.2f} of it", f"≤ {target}", ratio <= target)
 
 
-def at_most(work: str, size: float, unit: str, limit: int) -> Row:
-    return Row(work, f"{size:,.0f} {unit}", target=f"≤ {limit:,} {unit}", is_met=size <= limit)
+def at_most(work: str, size: float, unit: str, limit: int, against: str = "") -> Row:
+    return Row(work, f"{size:,.0f} {unit}", against, target=f"≤ {limit:,} {unit}", is_met=size <= limit)
 
 
 def writes(folder: Path) -> Iterator[Row]:
     for tasks, target in (100, 2), (2000, 10):
         peer = TaskMaster(folder, tasks)
         with peer.client, server(stores.project(folder, tasks), "lead") as lead:
-            contenders = {"ours": lambda: call(lead, "add_goal_todo", title="New task"), "theirs": peer.write}
-            ms = race({name: timed(work) for name, work in contenders.items()})
+            ours = partial(call, lead, "add_goal_todo", title="New task", acceptance_criteria=["Some work"])
+            ms = race({"ours": timed(ours), "theirs": timed(peer.write)}, calls=15)
         yield faster(f"MCP write, {tasks:,} tasks", ms["ours"], "task-master", ms["theirs"], target)
 
 
 def next_task(folder: Path) -> Iterator[Row]:
     peer = TaskMaster(folder, 2000)
     with peer.client, server(stores.project(folder, 2000), "lead") as lead:
+        assert "Task 1" in call(lead, "get_goal")["content"][0]["text"]
         read, take = timed(lambda: call(lead, "get_goal")), timed(lambda: call(lead, "start_goal_todo"))
         ms = race({"read": read, "take": take, "theirs": timed(peer.next)}, calls=20)
     yield faster("MCP next task, 2,000 tasks", ms["read"], "task-master", ms["theirs"], 10)
     yield faster(
-        "The same, also taking it in a synced write", ms["take"], "task-master's read", ms["theirs"], None
+        "MCP next task, also taken in a synced write", ms["take"], "task-master's read", ms["theirs"], None
     )
 
 
@@ -115,10 +123,11 @@ def _per_call_work(lead: Client, worker: Client) -> dict[str, Callable[[], float
 
 
 def flat(folder: Path) -> Iterator[Row]:
+    aged = stores.kept(folder, "aged", lambda: stores.history(stores.project(folder, 100_000), 1_000_000))
     with ExitStack() as stack:
         small, large = (
             _per_call_work(*(stack.enter_context(server(root, seat)) for seat in ("lead", "w0")))
-            for root in (stores.project(folder, 100), stores.project(folder, 100_000, 1_000_000))
+            for root in (stores.project(folder, 100), aged)
         )
         for name in small:
             ms = race({"small": small[name], "large": large[name]})
@@ -143,6 +152,7 @@ def _write_rate(clients: list[Client], write: Callable[[Client], object], each: 
     with ExitStack() as stack, ThreadPoolExecutor(len(clients)) as threads:
         for client in clients:
             stack.enter_context(client).request("tools/list", {})
+            write(client)  # Unmeasured: a server's first write loads its code and its tasks.
         start = time.perf_counter()
         acknowledged = sum(threads.map(writer, clients))
         return acknowledged / (time.perf_counter() - start), acknowledged
@@ -150,7 +160,8 @@ def _write_rate(clients: list[Client], write: Callable[[Client], object], each: 
 
 def writers(folder: Path) -> Iterator[Row]:
     peer = Backlog(folder, 100)
-    theirs, _ = _write_rate([peer.server() for _ in range(8)], peer.write, 10)
+    theirs, accepted = _write_rate([peer.server() for _ in range(8)], peer.write, 10)
+    lacking = f"{80 - min(accepted, peer.count() - 108) or 'none'} refused or lost"
     root = stores.project(folder, 100)
     with Goalroom(root) as user:
         user.set_seat(name="lead", role="orchestrator")
@@ -159,13 +170,13 @@ def writers(folder: Path) -> Iterator[Row]:
         ours, acknowledged = _write_rate(
             servers, lambda client: call(client, "add_goal_todo", title="New task"), 250
         )
-        is_whole = acknowledged == user.get_stats().todos_total - 100 == 2000
+        is_whole = acknowledged == user.get_stats().todos_total - 108 == 2000
     ratio = ours / theirs
     result = f"{figure(ours)}/s, {'none' if is_whole else 'some'} refused or lost"
     yield Row(
         "8 concurrent writers",
         result,
-        f"Backlog.md {figure(theirs)}/s",
+        f"Backlog.md {figure(theirs)}/s, {lacking}",
         f"{ratio:.0f}x faster",
         "30x",
         ratio >= 30 and is_whole,
@@ -206,6 +217,30 @@ def send(folder: Path) -> Iterator[Row]:
     yield faster("Send until a waiting receiver has it", ms["ours"], "hcom", ms["theirs"], 2)
 
 
+def guard(folder: Path) -> Iterator[Row]:
+    peer, root = Hcom(folder), stores.project(folder, 100, workers=3)
+    with interfaces.hooks(root, "w0", peers=("w1", "w2")) as session:
+        write, shell = session.write("src/app.py"), session.shell("pytest -q tests/ > out.txt")
+        as_text, peers_hook = json.dumps(write).encode(), peer.hook_for(write["session_id"])
+        # Both tools have work to do: ours speaks of a peer's path, and hcom logs each write.
+        assert "w1's boundary" in session.by_tool(session.write("w1/app.py"))
+        assert "w2's boundary" in session.by_command(session.write("w2/app.py"))
+        contenders = {
+            "write": lambda: session.by_tool(write),
+            "shell": lambda: session.by_tool(shell),
+            "command": lambda: session.by_command(write),
+            "hcom write": partial(peers_hook, write),
+            "hcom shell": partial(peers_hook, shell),
+            "python": lambda: run(sys.executable, "-c", "import json, socket", input=as_text),
+        }
+        ms = race({name: timed(work) for name, work in contenders.items()})
+    assert peer.writes_seen() >= 50
+    yield faster("Guard a write, as an `mcp_tool` hook", ms["write"], "hcom", ms["hcom write"], 3)
+    yield faster("Guard a shell command, as an `mcp_tool` hook", ms["shell"], "hcom", ms["hcom shell"], None)
+    yield within("Guard a write, as a command", ms["command"], "`import json, socket`", ms["python"], 1.25)
+    yield faster("Guard a write, as a command", ms["command"], "hcom", ms["hcom write"], None)
+
+
 def board(folder: Path) -> Iterator[Row]:
     for seats, each in (2, 5), (12, 32):
         root = stores.project(folder, 100, workers=seats)
@@ -231,7 +266,7 @@ def cli(folder: Path) -> Iterator[Row]:
     ms = race({name: timed(work) for name, work in contenders.items()}, calls=4)
     yield faster("CLI write, whole process: `goalroom call`", ms["call"], "Backlog.md", ms["backlog"], 4)
     yield faster("CLI write, whole process: `goalroom todo add`", ms["write"], "Backlog.md", ms["backlog"], 4)
-    yield faster("The same, against a Rust program's read", ms["call"], "hcom", ms["hcom"], None)
+    yield faster("CLI write, whole process: `goalroom call`", ms["call"], "hcom's read", ms["hcom"], None)
 
 
 def start(folder: Path) -> Iterator[Row]:
@@ -246,20 +281,38 @@ def start(folder: Path) -> Iterator[Row]:
 
         return measure
 
-    importing = timed(lambda: run(sys.executable, "-c", "import mcp.server.lowlevel, os; os._exit(0)"))
+    # The server turns the collector off while it starts, so the import that it is held to does too.
+    script = "import gc, os; gc.disable(); import mcp.server.lowlevel; os._exit(0)"
+    importing = timed(lambda: run(sys.executable, "-c", script))
     ours, theirs = until_listed(lambda: server(root, "lead")), until_listed(peer.server)
     ms = race({"ours": ours, "import": importing, "backlog": theirs}, calls=2)
     yield within("MCP start, to the tool list", ms["ours"], "importing the SDK", ms["import"], 1.15)
-    yield faster("The same", ms["ours"], "Backlog.md", ms["backlog"], None)
-    with server(root, "lead") as lead:
-        for _ in range(1000):
-            call(lead, "add_goal_todo", title="New task")
-        yield at_most(
-            "Server memory after 1,000 writes",
-            psutil.Process(lead.process.pid).memory_info().rss / 1e6,
-            "MB",
-            90,
-        )
+    yield faster("MCP start, to the tool list", ms["ours"], "Backlog.md", ms["backlog"], None)
+
+
+def footprint(folder: Path) -> Iterator[Row]:
+    with interfaces.hooks(stores.project(folder, 100), "lead", peers=("w0",)) as session:
+        process, lead = psutil.Process(session.server.process.pid), session.server
+
+        def megabytes_after(numbers: range) -> float:
+            for number in numbers[::5]:
+                session.by_tool(session.write(f"src/file{number}.py"))
+                session.by_tool(session.shell(f"pytest -k case{number}"))
+                call(lead, "add_goal_todo", title=f"Task {number}")
+                call(lead, "get_goal")
+                call(lead, "get_board")
+            return process.memory_info().rss / 1e6
+
+        early, late = megabytes_after(range(CALLS // 10)), megabytes_after(range(CALLS // 10, CALLS))
+        session.by_tool(session.payload("Stop"))
+        lead.send("tools/call", {"name": "await_messages", "arguments": {"timeoutMs": 2000 * IDLE_S}})
+        time.sleep(1)
+        before = sum(process.cpu_times()[:2])
+        time.sleep(IDLE_S)
+        idle_ms = (sum(process.cpu_times()[:2]) - before) * 1000
+    yield at_most(f"Server memory after {CALLS:,} calls", late, "MB", 90)
+    yield at_most(f"Its growth since call {CALLS // 10:,}", (late - early) * 1000, "KB", 2000)
+    yield at_most(f"CPU of a server that waits for mail for {IDLE_S} s", idle_ms, "ms", 0)
 
 
 def sizes(folder: Path) -> Iterator[Row]:
@@ -290,4 +343,17 @@ def sizes(folder: Path) -> Iterator[Row]:
         yield at_most("List reply, a page", size, "B", 4096)
 
 
-ROWS = {row.__name__: row for row in (writes, next_task, flat, writers, send, board, cli, start, sizes)}
+def brief(folder: Path) -> Iterator[Row]:
+    root, sizes = tour.project(folder, stores.seats, 200), []
+    for seat in "lead", "away0", "oracle":
+        with interfaces.hooks(root, seat, peers=("w0",)) as session:
+            sizes.append(len(session.by_tool(session.payload("SessionStart")).encode()))
+    assert all(sizes)
+    theirs = f"hcom {len(Hcom(folder).run('start')):,} B"
+    yield at_most("Start-up brief among 200 seats, longest of three roles", max(sizes), "B", 2048, theirs)
+
+
+ROWS = {
+    row.__name__: row
+    for row in (writes, next_task, flat, writers, send, guard, board, cli, start, footprint, sizes, brief)
+}

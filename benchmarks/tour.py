@@ -176,7 +176,7 @@ def _gate(act: Act, root: Path) -> None:
         review = {"verdict": "PASS", "no_ship": False, "evidence_summary": "Read it"}
         decision = act("oracle", "record_goal_oracle", **review, **echo)["oracleDecisionHash"]
         act("lead", "update_goal", status="complete", expected_oracle_decision_hash=decision, **echo)
-        act("user", "get_certificate")
+        act("user", "get_certificate", goal_id=unfinished.id)
         act("lead", "clean_pools")
 
         act("lead", "create_goal", objective="Something else")

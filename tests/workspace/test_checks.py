@@ -211,6 +211,18 @@ def test_a_formatter_passes_on_the_content_that_it_settles_on(tree):
     assert (outcome.runs[0].exit_code, outcome.leftovers) == (0, {})
 
 
+def test_a_new_file_that_a_formatter_rewrites_each_round_stays_content(tree):
+    tree.write("src/new.py", "untidy  \n")
+    outcome = check(tree, shell("echo tidy > src/new.py"))
+    assert (outcome.content, outcome.leftovers) == (snapshot(tree.place), {})
+
+
+def test_a_report_from_a_run_by_hand_is_a_leftover_once_it_keeps_changing(tree):
+    clean = snapshot(tree.place)
+    tree.write("report.xml", "by hand\n")
+    assert check(tree, shell("echo $$ > report.xml")).content == clean
+
+
 def test_a_file_that_an_agent_edited_is_never_a_leftover(tree):
     with pytest.raises(Refusal, match=r"content_changing.*notes\.md"):
         check(tree, shell("echo $$ > notes.md"), edited=frozenset({"notes.md"}))

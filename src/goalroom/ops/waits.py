@@ -6,6 +6,7 @@ from itertools import islice
 
 from goalroom.core import checks
 from goalroom.core.boundaries import recovery
+from goalroom.core.freshness import MEANING
 from goalroom.core.goals import RESUMABLE, Goal
 from goalroom.core.merges import RETURNED, WAY_ON, Candidate
 from goalroom.core.plan_text import shorten
@@ -21,6 +22,7 @@ from goalroom.ops.base.declare import Request, query
 from goalroom.ops.base.plan import first_in
 from goalroom.ops.base.results import Result
 from goalroom.ops.delegation import oracles_of
+from goalroom.ops.gate import gate_of
 from goalroom.ops.goal_room import superior
 from goalroom.ops.messages import open_questions
 from goalroom.store.tables.board import BOUNDARIES
@@ -238,7 +240,7 @@ def _merges(call: Call, goal: Goal) -> Iterator[Wait]:
 
 
 def _remarks(call: Call, goal: Goal) -> Iterator[str]:
-    """What holds a goal up without being one seat's wait on another."""
+    """What holds a goal up without being one seat's wait on another. Only this part asks git."""
     tree = targets.tree_of(call, goal)
     if goal.owner is None:
         assign = command_for(goal, "goal assign SEAT")
@@ -247,6 +249,8 @@ def _remarks(call: Call, goal: Goal) -> Iterator[str]:
         yield f"The goal's owner, {goal.owner}, has ended. Start an agent and ask it to take_seat."
     if goal.status == "oracle_failed":
         yield "The oracle failed the goal: its owner has to resume it and fix the findings."
+    elif goal.status == "ready_for_oracle" and (stale := gate_of(call, goal).stale):
+        yield f"{MEANING[stale]} The goal's owner has to propose again."
     elif goal.status == "ready_for_oracle":
         yield (
             "The goal is approved: its owner has to complete it."

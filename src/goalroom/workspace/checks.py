@@ -47,7 +47,8 @@ def run_checks(
     births: list[set[str]] = []
     before = content.snapshot(place)
     for _ in range(ROUNDS):
-        stamps = {path: _stamp(place, path) for path in suspects}
+        # A file that was there before may be work that a formatter rewrites, so only its bytes count.
+        stamps = {path: _stamp(place, path) for born in births for path in born & suspects}
         runs = [run_command(place, command, terms) for command in commands]
         after = content.snapshot(place)
         changes = content.changes(place, before, after) if after != before else []
@@ -56,7 +57,7 @@ def run_checks(
         births.append({change.path for change in changes if change.status == "A"} & loose)
 
         litter = {path for path, stamp in stamps.items() if _stamp(place, path) != stamp}
-        litter |= (changed - edited) & known.keys()
+        litter |= (changed - edited) & (known.keys() | suspects)
         litter |= _series(births, known)
         known |= {entry.path: entry.blob for entry in content.entries(place, after, litter)}
         moving = changed - litter

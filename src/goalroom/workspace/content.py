@@ -6,6 +6,7 @@ import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from typing import NamedTuple
 
 from goalroom.core.paths import within
@@ -139,31 +140,34 @@ def entries(place: Place, tree: str, paths: Iterable[str]) -> list[Entry]:
 
 def changes(place: Place, old: str | None, new: str) -> list[Change]:
     """What differs between two commits or trees. A rename is a deletion and an addition."""
-    fields = git.split(_compare(place, old, new, "-z", "--name-status"))
-    return [Change(status, path) for status, path in zip(fields[::2], fields[1::2], strict=True)]
+    fields = git.split(
+        git.run(place, *git.DIFF, "-z", "--name-status", old or committed(place, "--empty"), new)
+    )
+    found = map(Change, fields[::2], fields[1::2])
+    # A commit may hold what no digest does, and that is no deletion.
+    return [change for change in found if change.status != "D" or is_content(place, change.path)]
 
 
 def diff(place: Place, old: str | None, new: str, paths: tuple[str, ...] = ()) -> str:
-    patch = _compare(place, old, new, "--patch", paths=paths)
+    patch = git.run(place, *git.DIFF, "--patch", committed(place, old or "--empty"), new, "--", *paths)
     return os.fsencode(patch).decode(errors="replace")
 
 
-def _compare(place: Place, old: str | None, new: str, *options: str, paths: tuple[str, ...] = ()) -> str:
-    start = committed(place, old or "--empty")
-    return git.run(place, *git.DIFF, *options, start, new, "--", *paths)
+def is_content(place: Place, path: str) -> bool:
+    return not within(_own(place), path) and set(path.split("/")).isdisjoint(TOOL_CACHES)
 
 
+@cache
 def _own(place: Place) -> tuple[str, ...]:
     return (*OWN_FOLDERS, os.path.relpath(place.state, place.root))
 
 
 def _never_content(place: Place, listing: str) -> list[str]:
     """The caches and files of our own in an index listing."""
-    own = _own(place)
-    if not any(name in listing for name in (*own, *TOOL_CACHES)):
+    if not any(name in listing for name in (*_own(place), *TOOL_CACHES)):
         return []
     paths = (line.partition("\t")[2] for line in git.split(listing))
-    return [path for path in paths if within(own, path) or not set(path.split("/")).isdisjoint(TOOL_CACHES)]
+    return [path for path in paths if not is_content(place, path)]
 
 
 def _reveal_hidden(index: Index, listing: str) -> None:

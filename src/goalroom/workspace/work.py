@@ -26,7 +26,7 @@ def in_worktree(place: Place, target: str, leftovers: Leftovers) -> Work:
     """All that this worktree holds and `target` does not, committed or not."""
     parents = tuple(filter(None, (git.head(place), git.commit_of(place, "MERGE_HEAD"))))
     base, tree = _base(place, target, parents), content.snapshot(place)
-    deltas = _deltas(place, content.committed(place, base), tree)
+    deltas = (delta for delta in _deltas(place, base, tree) if content.is_content(place, delta.path))
     return Work(base, parents, tuple(delta for delta in deltas if (delta.path, delta.blob) not in leftovers))
 
 
