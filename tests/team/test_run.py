@@ -93,6 +93,9 @@ def test_ctrl_c_pauses_the_goal_and_leaves_no_process(scripted, project):
     assert "run --resume" in run.stdout.read()
     assert not survivors()
     assert project.user.get_goal().status == "paused"
+    project.git("switch", "-qc", "hotfix")
+    assert "git switch main" in project.cli(*RESUME, code=1).stderr
+    project.git("switch", "-q", "main")
     project.cli(*RESUME)
     assert is_finished(project)
 

@@ -7,6 +7,7 @@ from msgspec import Meta
 from goalroom.core import freshness, supervision, teams
 from goalroom.core.goals import WORKABLE, Goal
 from goalroom.core.plan_text import shorten
+from goalroom.core.pools import Pool
 from goalroom.core.records import replace
 from goalroom.core.seats import ANYONE, ONLY_USER, PARENT_ROLES, USER
 from goalroom.core.supervision import Stint
@@ -22,6 +23,7 @@ from goalroom.ops.base.targets import Name, OfGoal
 from goalroom.ops.goals import GoalView, view_goal
 from goalroom.ops.history import Entry
 from goalroom.store.tables.goals import TODOS
+from goalroom.store.tables.pools import ASSIGNMENTS, POOLS
 from goalroom.store.tables.project import SEATS
 from goalroom.store.tables.teams import STINTS, TEAMS
 
@@ -100,6 +102,8 @@ class TeamView(Result):
     team: Team | None = None
     goal: GoalView | None = None
     checks: tuple[str, ...] = ()
+    pool: Pool | None = None
+    pooled: list[str] = []
     is_halted: bool = False
     """Only the user can let the goal go on."""
     seats: list[SeatFacts] = []
@@ -120,6 +124,8 @@ def get_team(call: Call, request: GetTeam) -> TeamView:
     view = (
         TeamView(tx.head[0], team, view_goal(call, goal), goal.checks) if goal else TeamView(tx.head[0], team)
     )
+    if goal and (pool := tx.get(POOLS, goal.id)):
+        view.pool, view.pooled = pool, [own.seat for own in tx.find(ASSIGNMENTS, "goal_id = ?", goal.id)]
     if request.after is not None:
         found = tx.events("seq > ?", request.after, limit=MAX_EVENTS)
         view.events = [

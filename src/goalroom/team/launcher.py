@@ -12,8 +12,9 @@ from typing import NamedTuple
 import msgspec
 
 from goalroom.core import goals
-from goalroom.core.checks import check_runnable
+from goalroom.core.checks import check_runnable, words
 from goalroom.core.plan_text import MAX_OBJECTIVE, fits, some, tidy
+from goalroom.core.pools import Pool
 from goalroom.core.refusal import LATER, Refusal, invalid
 from goalroom.core.seats import LEADERS, ONLY_USER, check_role
 from goalroom.core.teams import Member, Team, bad_team, check_launchable
@@ -29,7 +30,7 @@ from goalroom.team import keeper, kickoffs
 from goalroom.team.crew import Crew, Seen, ask, wait_for
 from goalroom.team.recipes import RECIPES, Post
 from goalroom.team.screens import Headless, Screens, Tmux
-from goalroom.workspace import worktrees
+from goalroom.workspace import git, worktrees
 
 _KEEPER = (sys.executable, "-P", "-m", keeper.__name__)
 _LOOK_S = 0.1
@@ -63,9 +64,10 @@ class Launcher:
         self._check_job()
         self._check_machine()
         self.branch = worktrees.branch_of(session.place)
-        if team.with_role("worker") and not self.branch:
-            message = "Workers need git worktrees, and no branch with a commit is checked out here."
-            raise Refusal("branch_missing", message, "Commit on a branch, or pass --workers 0.", LATER)
+        self._pooled = view.pooled if self.goal else []
+        self._check_checkout(view.pool if self.goal else None)
+        for command in self.checks:
+            self._check_program(command)
         if supervised and job.objective and team.with_role("worker") and not (self.checks or job.no_checks):
             check = shlex.quote(suggested_check(session.place.root) or "CMD")
             step = f"Pass --check {check}, or --no-checks to rely on review alone."
@@ -108,6 +110,31 @@ class Launcher:
         if taken := [seat for seat in seats if not self.crew.is_running(seat) and is_held(seat)]:
             step = "End that session, or name this team's seats differently."
             raise Refusal("seat_taken", f"A session outside this team holds {some(taken)}.", step, LATER)
+
+    def _check_checkout(self, pool: Pool | None) -> None:
+        if self.team.with_role("worker") and not self.branch:
+            message = "Workers need git worktrees, and no branch with a commit is checked out here."
+            raise Refusal("branch_missing", message, "Commit on a branch, or pass --workers 0.", LATER)
+        if pool and (pool.root, pool.branch) != (self.session.place.root, self.branch):
+            step = f"Run `git switch {shlex.quote(pool.branch)}` in {pool.root}, and launch from there."
+            raise Refusal("branch_changed", f"This goal's work is merged into {pool.branch}.", step, LATER)
+
+    def _check_program(self, command: str) -> None:
+        """A check that can never start would fail every merge, after the tokens are spent."""
+        program, place = words(command)[0], self.session.place
+        if os.sep not in program or os.path.isabs(program):
+            cause = None if shutil.which(program) else "is not installed, or not on PATH"
+        elif (
+            self.team.with_role("worker") and not git.attempt(place, "check-ignore", "-q", program).returncode
+        ):
+            cause = "is ignored by git, so no worktree will have it"
+        else:
+            cause = None  # The team may be about to write it.
+        if cause:
+            step = (
+                "Correct the command, or put its program on PATH, as activating a virtual environment does."
+            )
+            raise Refusal("check_unrunnable", f"The check `{command}` cannot run: {program} {cause}.", step)
 
     def _post(self, member: Member) -> Post:
         main, team = self.session.place, self.team

@@ -152,17 +152,21 @@ class Supervisor:
                 else "was killed"
             )
             return Need(
-                f"{seat} {how}, after {tally.restarts} restarts"
+                f"{seat} {how}, after {_times(tally.restarts, 'restart')}"
                 + (f", and has yet to {owed}" if owed else "")
             )
-        tries = "starts" if seen.state == "left" else "nudges"
+        tries = _times(tally.nudges, "start" if seen.state == "left" else "nudge")
         state = "keeps leaving" if seen.state == "left" else f"is {seen.state}"
-        return Need(f"{seat} {state}, after {tally.nudges} {tries}, and has yet to {owed}")
+        return Need(f"{seat} {state}, after {tries}, and has yet to {owed}")
 
     def _pause(self, why: str) -> None:
         if self._launcher.goal_id:
             with suppress(Refusal):  # It has completed or halted already.
                 ask(self._session, pause_goal, goal_id=self._launcher.goal_id, pause_reason=why)
+
+
+def _times(count: int, noun: str) -> str:
+    return f"{count} {noun}" + "s" * (count != 1)
 
 
 def needs_in(view: TeamView) -> list[Need]:
