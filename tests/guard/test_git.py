@@ -18,6 +18,11 @@ SWEEPING = [
     "git rebase --autostash main",
     "git merge main",
     "cd docs && git -C .. stash",
+    "git restore $(git diff --name-only)",
+    "git diff --name-only | xargs git add --",
+    'cd "$CLAUDE_PROJECT_DIR" && git stash',
+    "git checkout-index -af",
+    "git read-tree --reset -u HEAD",
     "git rm -rf lib",
 ]
 

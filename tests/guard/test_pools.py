@@ -81,3 +81,32 @@ def test_a_path_that_nobody_owns_warns_a_worker_once(pool):
 def test_ownership_ends_with_the_goal(team, pool):
     team.user.clear_goal()
     assert pool[0].ask("echo x >> lib/x.py") == ALLOW
+
+
+def test_a_halted_team_only_warns_the_users_own_agent(project, pool, agent):
+    _, ann, _ = pool
+    solo = agent("solo")
+    ann.session.close()
+    assert solo.ask(paths=("lib/x.py",)).code == "path_owned"
+    project.user.pause_goal(pause_reason="later")
+    assert [solo.ask(paths=("lib/x.py",)).decision for _ in range(2)] == ["warn", "allow"]
+    assert (
+        solo.ask(paths=(f"{ann.root}/lib/x.py",)).code
+        == solo.ask(paths=("docs/guide.md",)).code
+        == "path_owned"
+    )
+
+
+def test_a_worker_cannot_move_main_or_remove_a_peers_worktree_by_other_spellings(pool):
+    lead, ann, bob = pool
+    for command in ("git checkout -B main", "git switch -C main", "git fetch . HEAD:main"):
+        assert ann.ask(command).code == "pool_branch"
+    assert ann.ask(f"git diff | git -C {lead.root} apply").code == "outside_worktree"
+    assert ann.ask(f"git worktree remove {bob.root}").decision == "deny"
+
+
+def test_a_pools_parent_leaves_the_users_work_alone_and_merges_only_by_the_queue(pool):
+    lead, _, _ = pool
+    for command in ("git stash", "git reset --hard", "git checkout -- app.py", "git merge goalroom/ann"):
+        assert lead.ask(command).code == "main_workspace"
+    lead.does("echo mine >> app.py", "git restore app.py")

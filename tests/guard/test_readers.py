@@ -174,7 +174,8 @@ def test_a_git_command_is_read_into_its_harm_and_reach(tree, command, harm, path
 
 
 def test_harmless_git_commands_are_no_act(tree):
-    command = "git status; git stash list; git clean -n; git push; git diff; git add $X; git checkout; git"
+    command = "git status; git stash list; git clean -n; git push; git diff; git checkout; git"
+    command += "; git worktree remove -f $X"
     assert read_command(command, str(tree)).git == []
 
 

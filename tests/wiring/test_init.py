@@ -248,3 +248,15 @@ def test_a_folder_outside_git_is_wired_with_a_warning(project, programs, scratch
     assert "git init" in project.cli("init", "--host", "pi", cwd=folder).stdout
     project.cli("uninstall", cwd=folder)
     assert os.listdir(folder) == [".goals"]
+
+
+def test_a_file_that_the_user_has_added_to_is_no_longer_hidden_from_git(project):
+    project.cli("init --host claude")
+    assert project.git("status", "--porcelain") == ""
+    servers = json.loads((project.root / ".mcp.json").read_text())
+    project.write(
+        ".mcp.json", json.dumps({"mcpServers": {**servers["mcpServers"], "other": {"command": "x"}}})
+    )
+    assert "exclude" in project.cli("doctor --host claude", code=1).stdout
+    project.cli("init --host claude")
+    assert project.git("status", "--porcelain") == "?? .mcp.json"

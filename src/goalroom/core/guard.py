@@ -1,6 +1,6 @@
 """The write guard's rules: what is denied, what earns a warning, and in which words."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from goalroom.core.authorship import Edit
@@ -74,12 +74,14 @@ class Standing(NamedTuple):
     own: Assignment | None
     pool: Pool | None
     others: Sequence[Assignment]
+    halted: Callable[[Assignment], bool]
+    """Whether a goal has stopped and this worker has gone, so that nobody could answer a request."""
 
     def check_write(self, touch: Touch) -> Verdict | None:
         if denial := self._check_inside(touch.root):
             return denial
         for other in self.others:
-            if any(map(touch.reaches, other.owned_paths)):
+            if any(map(touch.reaches, other.owned_paths)) and not self._only_warns(other, touch):
                 step = (
                     "You may read it. To have it changed, post an OWNER_CHANGE_REQUEST with post_goal_room."
                 )
@@ -106,16 +108,40 @@ class Standing(NamedTuple):
 
     def concerns(self, touch: Touch) -> list["Concern"]:
         """Whether git ignores the file is too slow to ask here, and the diff is checked anyway."""
-        if not self.own or not is_edit(touch) or self.own.owns([touch.path]):
+        if not self.own:
+            text = "{} belongs to {}'s halted work, whose merge may conflict with your change."
+            return [
+                Concern("", path, text.format(listed([path]), other.seat), since=0)
+                for other in self.others
+                for path in filter(touch.reaches, other.owned_paths)
+            ]
+        if not is_edit(touch) or self.own.owns([touch.path]):
             return []
         text = f"You do not own {listed([touch.path])}: unless git ignores it, undo that before you submit."
         return [Concern("", touch.path, text, since=0)]
+
+    def _only_warns(self, other: Assignment, touch: Touch) -> bool:
+        """A halted team does not keep the user's own agent out of the user's own checkout."""
+        return self.own is None and touch.root != other.root and self.halted(other)
 
     def _check_inside(self, root: str) -> Verdict | None:
         if self.own and self.own.root and root != self.own.root:
             cause = f"a pool worker may not change {listed([root])}."
             return _deny("outside_worktree", cause, f"Work in {listed([self.own.root])}. {_SUBMIT}")
         return None
+
+
+_NOT_FOR_A_POOLS_PARENT = (Harm.DISCARDS, Harm.SHELVES, Harm.CLEANS, Harm.MOVES_HEAD)
+
+
+def check_main_workspace(act: GitAct, names_only_own_edits: bool) -> Verdict | None:
+    """For a pool's parent. What is uncommitted there is the user's, and work arrives only by the queue."""
+    if act.harm not in _NOT_FOR_A_POOLS_PARENT or names_only_own_edits:
+        return None
+    cause = (
+        f"`git {act.verb}` in the pool's main workspace could take the user's work or pass the merge queue."
+    )
+    return _deny("main_workspace", cause, "Merge with decide_merge, and leave the user's files to the user.")
 
 
 # Warnings

@@ -215,7 +215,7 @@ def post_goal_room(call: Call, request: Post) -> Posted:
     rules.check_post(post)
     verifying.require_evidence(call, call.place.root, goal, (*post.evidence_refs, *post.artifact_refs))
     terms, parent = _terms_of(request, hashes), superior(call, goal, sender)
-    if is_request or request.requires_parent_action:
+    if is_request or request.requires_parent_action or post.kind == "NO_SHIP_ALERT":
         terms = checked_terms(call, kind, sender, terms)
         post = open_request(call, post, new_request_id(), parent, terms)
     elif terms != Terms():

@@ -1,10 +1,12 @@
 """The write guard, which a host's hook asks before each tool call and tells after it."""
 
+import os
 import time
 from itertools import chain
 
 from goalroom.core import guard
 from goalroom.core.authorship import Edit
+from goalroom.core.effects import GitAct
 from goalroom.core.guard import ALLOW, Caution, Concern, ToolUse, Touch, Verdict
 from goalroom.core.paths import listed
 from goalroom.ops.base.call import Call
@@ -71,8 +73,18 @@ def _trespass(company: Company, located: Located) -> Verdict | None:
         map(standing.check_write, located.touches),
         (standing.check_worktrees(write.path) for write in located.effects.writes if write.whole),
         (standing.check_git(tree.root, act) for tree, act in located.acts),
+        (_as_pool_parent(company, tree.root, act) for tree, act in located.acts),
     )
     return next(filter(None, denials), None)
+
+
+def _as_pool_parent(company: Company, root: str, act: GitAct) -> Verdict | None:
+    if not company.leads_pool_in(root):
+        return None
+    named = [os.path.relpath(os.path.join(act.cwd, pathspec), root) for pathspec in act.pathspecs]
+    return guard.check_main_workspace(
+        act, bool(named) and all(company.has_edited(root, path) for path in named)
+    )
 
 
 def _git_harm(company: Company, located: Located) -> Verdict | None:

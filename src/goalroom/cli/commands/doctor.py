@@ -25,4 +25,6 @@ def command(context: click.Context, hosts: tuple[str, ...]) -> None:
                 click.echo(f"{click.style('✓', fg='green')} {name}")
             for problem in problems:
                 print_problem(name, problem)
+        if not any(name.endswith(" wiring") for name in findings):
+            click.echo("No host is wired here, and none is on PATH. `goalroom init --host HOST` wires one.")
     context.exit(0 if is_sound else 1)

@@ -13,7 +13,8 @@ from goalroom.hosts.wiring.layout import HOSTS
 def command(hosts: tuple[str, ...], dry_run: bool) -> None:
     """Take Goalroom out of the hosts' settings. Goals and history stay."""
     place = session().place
-    check_role(session().caller(), ONLY_USER, "uninstall")
+    if session().seat or session().agent:  # Only now read the store, which may be why the user is here.
+        check_role(session().caller(), ONLY_USER, "uninstall")
     plan = plans.unwiring(place, list(hosts or HOSTS))
     if not dry_run:
         plan.apply()

@@ -45,7 +45,12 @@ def _state(session: Session) -> Iterator[Problem]:
 
 def _wiring(session: Session, host: str) -> Iterator[Problem]:
     plan = Plan(session.place)
-    plan.wire(pieces := pieces_of(session.place, [host], settings_of(session).activation))
+    pieces = pieces_of(session.place, [host], settings_of(session).activation)
+    if shared := plan.wire(pieces):
+        message = (
+            f"Your own entries in {listed(shared)} are excluded from git, so a pull could overwrite them."
+        )
+        yield Problem(message, f"Run `goalroom init --host {host}`.")
     first = pieces[0]
     if isinstance(first, OwnFile) and MARK not in (read_text(Path(session.place.root, first.path)) or MARK):
         yield Problem(

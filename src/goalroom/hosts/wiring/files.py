@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -62,7 +62,9 @@ class Plan:
     def changes(self) -> list[Change]:
         return [change for change in self._changes.values() if change.before != change.after]
 
-    def wire(self, pieces: Iterable[Piece]) -> None:
+    def wire(self, pieces: Sequence[Piece]) -> list[str]:
+        """Gives the files that were all ours, and have since gained someone else's entries."""
+        were_ours = [piece.path for piece in pieces if self.is_all_ours(piece.path)]
         for piece in pieces:
             with self._refusing(piece.path):
                 change = self._current(piece.path)
@@ -71,6 +73,7 @@ class Plan:
                     original = _Original(self._unwired(piece, change.after), text_hash(wired))
                     self._memory.originals[piece.path] = original
                 self._changes[change.file] = change._replace(after=wired)
+        return [path for path in were_ours if not self.is_all_ours(path)]
 
     def unwire(self, pieces: Iterable[Piece]) -> None:
         for piece in pieces:

@@ -19,9 +19,11 @@ def wiring(place: Place, hosts: Sequence[str], activation: Activation) -> Plan:
         raise Refusal("not_a_project", message, "Run it inside the repository that the agents will work on.")
     plan = Plan(place)
     pieces = pieces_of(place, hosts, activation)
-    plan.wire(pieces)
+    shared = plan.wire(pieces)
     # They name this machine's paths. Unlisted, they would also be lost to `git clean` and `git stash -u`.
     ours = [piece.path for piece in pieces if plan.is_all_ours(piece.path)]
+    # Once a file holds the user's entries too, git must see it: a pull overwrites an ignored file unasked.
+    plan.unwire(_exclusions(place, shared))
     plan.wire(_exclusions(place, ours + ([_PI_LEDGERS] if "pi" in hosts else [])))
     return plan
 

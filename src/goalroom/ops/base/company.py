@@ -8,11 +8,13 @@ from functools import cached_property
 
 from goalroom.core.authorship import Edit
 from goalroom.core.boundaries import Boundary
+from goalroom.core.goals import WORKABLE
 from goalroom.core.guard import FRESH_MS, Standing, Touch
+from goalroom.core.pools import Assignment
 from goalroom.core.seats import Seat
 from goalroom.ops.base.call import Call
 from goalroom.store.tables.board import boundaries
-from goalroom.store.tables.goals import EDITS
+from goalroom.store.tables.goals import EDITS, GOALS
 from goalroom.store.tables.pools import POOLS, assignments
 from goalroom.store.tables.project import SEATS
 
@@ -66,7 +68,19 @@ class Company:
         everyone = assignments(self.tx)
         own = next((each for each in everyone if each.seat == self.party), None)
         pool = self.tx.get(POOLS, own.goal_id) if own else None
-        return Standing(own, pool, [each for each in everyone if each is not own])
+        return Standing(own, pool, [each for each in everyone if each is not own], self._is_halted)
+
+    def _is_halted(self, assignment: Assignment) -> bool:
+        goal = self.tx.need(GOALS, assignment.goal_id)
+        return goal.status not in WORKABLE and not self._is_held(assignment.seat)
+
+    def leads_pool_in(self, root: str) -> bool:
+        goals = (self.tx.need(GOALS, goal_id) for goal_id in {each.goal_id for each in self.standing.others})
+        led = (goal for goal in goals if goal.owner == self.party and goal.status in WORKABLE)
+        return any(self.tx.need(POOLS, goal.id).root == root for goal in led)
+
+    def has_edited(self, root: str, path: str) -> bool:
+        return any(edit.path == path and self.is_mine(edit) for edit in self.edits_of(root, path))
 
     def is_mine(self, edit: Edit) -> bool:
         return edit.agent == self.caller.agent or self.party_of(edit.seat) == self.party

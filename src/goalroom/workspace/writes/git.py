@@ -125,6 +125,8 @@ VERBS: dict[str, Verb] = {
             Rule(Harm.MOVES_HEAD, _other_revision),
         ]
     ),
+    "checkout-index": Verb([Rule(Harm.DISCARDS, _operands, "-f --force")], "--prefix"),
+    "read-tree": Verb([Rule(Harm.DISCARDS, only_with="-u")], unless="-n --dry-run"),
     "switch": Verb([Rule(Harm.DISCARDS, only_with=_FORCED), Rule(Harm.MOVES_HEAD)]),
     "clean": Verb([Rule(Harm.CLEANS, _named_or_here, untracked=True)], "-e --exclude", "-n --dry-run"),
     "rm": Verb([Rule(Harm.DISCARDS, _named, "-f --force")], unless="-n --dry-run --cached"),
@@ -151,7 +153,7 @@ VERBS: dict[str, Verb] = {
     "stash drop": _TAKES_STASH,
     "stash branch": _TAKES_STASH,
     "stash clear": _TAKES_STASH,
-    "worktree remove": Verb([Rule(Harm.REMOVES_WORKTREE, _named, "-f --force", untracked=True)]),
+    "worktree remove": Verb([Rule(Harm.REMOVES_WORKTREE, _named, untracked=True)]),
 }
 VERBS["stage"] = VERBS["add"]
 
@@ -164,6 +166,9 @@ BRANCHES_SET: dict[str, Callable[[Arguments], list[str]]] = {
     "update-ref": lambda arguments: arguments.operands[:1],
     "branch": lambda arguments: arguments.operands[:1] * arguments.has("-f --force -d -D --delete -m -M"),
     "push": _refspec_targets,
+    "fetch": lambda arguments: [spec.rpartition(":")[2] for spec in arguments.operands[1:] if ":" in spec],
+    "checkout": lambda arguments: arguments.operands[:1] * arguments.has("-B"),
+    "switch": lambda arguments: arguments.operands[:1] * arguments.has("-C --force-create"),
 }
 
 
@@ -188,7 +193,9 @@ def _by_rule(name: str, words: list[str], cwd: str) -> list[GitAct]:
         if (scope := rule.scope(arguments, cwd)) is None:
             continue
         known = tuple(pathspec for pathspec in scope if pathspec and UNKNOWN not in pathspec)
-        if scope and not known:
+        if any(UNKNOWN in pathspec for pathspec in scope) and rule.harm is not Harm.REMOVES_WORKTREE:
+            known = ()  # A list that is made at run time, as by `git diff --name-only`, may hold anything.
+        elif scope and not known:
             return []
         act = GitAct(name, rule.harm, cwd, known, rule.untracked, rule.staged_only)
         return _aimed(act, arguments)

@@ -72,7 +72,9 @@ def _diff(run: Run, files: list[str], default_strip: int) -> list[str]:
     given = "".join(run.arguments.values("-p --strip")[-1:])
     strip = int(given) if len(given) == 1 and given.isdecimal() else default_strip
     folder = "".join(run.arguments.values("-d --directory")[-1:])
-    return [os.path.join(folder, path) for diff in diffs for path in diff_paths(diff, strip)]
+    paths = [path for diff in diffs for path in diff_paths(diff, strip)]
+    is_unread = not paths and any(UNKNOWN in diff for diff in diffs)
+    return [os.path.join(folder, path) for path in (["."] if is_unread else paths)]
 
 
 def _patched(run: Run) -> list[str]:

@@ -287,6 +287,8 @@ class _Shell:
     def variable(self, name: str) -> str:
         if name in ("@", *"123456789"):
             return " ".join(self.arguments if name == "@" else self.arguments[int(name) - 1 :][:1]) or UNKNOWN
+        if name == "CLAUDE_PROJECT_DIR" and name not in self.variables and os.path.isdir(self.cwd):
+            return locate(self.cwd).root
         return self.cwd if name == "PWD" else self.variables.get(name, UNKNOWN)
 
     # Programs
