@@ -68,7 +68,7 @@ PLAN = {
     "get_peers": "roomId cursor",
     "get_policy": "",
     "get_pool": "candidate_id",
-    "get_review_packet": "",
+    "get_review_packet": "cursor",
     "get_seats": "cursor",
     "get_stats": "",
     "get_status": "",
