@@ -2,12 +2,15 @@
 
 import json
 import shutil
+from concurrent.futures import FIRST_COMPLETED, wait
 
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from goalroom.core.briefing import MAX_BRIEF_BYTES
+from goalroom.hosts.events import Event, Identity
+from goalroom.live.cancel import Cancel
 from tests.hosts.terminal import Terminal
 from tests.support import refused
 
@@ -152,7 +155,9 @@ def test_the_owner_rests_while_it_waits_and_goes_on_when_it_owes(lead, worker):
     assert "automatic turn" in lead.stop()
 
 
-def test_the_owner_rests_while_its_subagent_runs(lead):
+def test_the_owner_rests_in_plan_mode_and_while_its_subagent_runs(lead):
+    assert lead.stop(permission_mode="plan") is None
+    lead.prompt()
     assert lead.stop(background_tasks='[{"type": "subagent", "status": "running"}]') is None
     lead.prompt()
     assert lead.stop(background_tasks='[{"type": "shell", "status": "running"}]')
@@ -237,3 +242,13 @@ def test_a_subagent_in_a_worktree_of_its_own_hands_in_that_content(project, scra
     lead.hook("SubagentStart", agent_id="helper", cwd=str(scratch / "side"))
     lead.call("return_goal_todo_claim", "helper", expected_attempt_id=link.attempt_id, claim_text="Done")
     assert lead.call("get_review_packet", todo_path="1").root == str(scratch / "side")
+
+
+def test_after_the_users_stop_only_the_user_wakes_an_agent(project, lead, worker):
+    worker.board.answer(Event("abort", "Interrupt", Identity("worker")), Cancel())
+    lead.call("zpeer_ask", targetAlias="ann", message="Carry on")
+    waiters = worker.idle(), worker.idle()
+    (first,), (second,) = wait(waiters, 30, FIRST_COMPLETED)
+    assert first.result() == {}  # Relieved by the other, with mail waiting all along.
+    project.user.zpeer_ask(targetAlias="ann", message="Carry on")
+    assert "wake" in second.result(30)

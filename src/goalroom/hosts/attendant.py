@@ -135,7 +135,7 @@ class Attendant:
         if mails := self._mail("normal", "idle"):
             reply = Reply(proceed=mails)
         else:
-            reply = SILENCE if event.delegating or post.expecting() else self._loop.decide()
+            reply = SILENCE if event.may_rest or post.expecting() else self._loop.decide()
         if reply.proceed:
             self._turn = Turn(automatic=True, id=event.turn)
         else:

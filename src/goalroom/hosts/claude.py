@@ -37,6 +37,7 @@ def hook_entries(program: list[str]) -> dict[str, list[Json]]:
     inputs = ("tool_input.file_path", "tool_input.notebook_path", "tool_input.command")
     tool = tool_hook("agent_id", "cwd", "tool_name", "tool_use_id", *inputs)
     turn = ("agent_id", "prompt_id", "transcript_path")
+    stop = tool_hook(*turn, "last_assistant_message", "background_tasks", "permission_mode")
     waiter = {
         "type": "command",
         "command": shlex.join([*program, "hook", NAME, "--wait"]),
@@ -52,7 +53,7 @@ def hook_entries(program: list[str]) -> dict[str, list[Json]]:
         "PostToolUseFailure": [{"hooks": [tool]}],
         "SubagentStart": [{"hooks": [tool_hook("agent_id", "cwd")]}],
         "SubagentStop": [{"hooks": [tool_hook("agent_id", "agent_transcript_path")]}],
-        "Stop": [{"hooks": [tool_hook(*turn, "last_assistant_message", "background_tasks"), waiter]}],
+        "Stop": [{"hooks": [stop, waiter]}],
         "StopFailure": [{"hooks": [tool_hook(*turn), waiter]}],
     }
 
@@ -68,6 +69,7 @@ class _Payload(Struct):
     agent_id: str = ""
     cwd: str = ""
     prompt_id: str = ""
+    permission_mode: str = ""
     tool_name: str = ""
     tool_use_id: str = ""
     tool_input: Json = {}
@@ -94,7 +96,7 @@ def read(payload: Json, meta: Json) -> Event | None:
         use=_use(said),
         answer=said.last_assistant_message or "",
         transcript=said.agent_transcript_path or said.transcript_path,
-        delegating=any(task.type == "subagent" and task.status == "running" for task in tasks),
+        may_rest=said.permission_mode == "plan" or _Task("subagent", "running") in tasks,
     )
 
 

@@ -58,7 +58,7 @@ def hook_entries(program: list[str]) -> dict[str, list[Json]]:
         "PostModelRequest": ["status", "token_usage"],
         "SubagentStart": [],
         "SubagentStop": [],
-        "Stop": ["turn_id", "last_assistant_message"],
+        "Stop": ["turn_id", "last_assistant_message", "permission_mode"],
         "Interrupt": ["turn_id"],
     }
     hooks = {event: tool_hook(*names) for event, names in fields.items()}
@@ -79,6 +79,7 @@ class _Payload(Struct):
     cwd: str = ""
     turn_id: str = ""
     source: str = ""
+    permission_mode: str = ""
     tool_name: str = ""
     tool_input: object = None
     status: str = ""
@@ -101,6 +102,7 @@ def read(payload: Json, meta: Json) -> Event | None:
         use=_use(said),
         answer=said.last_assistant_message or "",
         tokens=usage.total_tokens - usage.cached_input_tokens,
+        may_rest=said.permission_mode == "plan",
         failed=said.status == "failed",
     )
 

@@ -50,8 +50,8 @@ class Event(Struct, frozen=True):
     failed: bool = False
     interrupted: bool = False
     transcript: str = ""
-    delegating: bool = False
-    """A subagent is still at work, and its end will start another turn."""
+    may_rest: bool = False
+    """The user wants only a plan, or a subagent is still at work and its end will start another turn."""
 
 
 class Reply(Struct, frozen=True):
