@@ -223,9 +223,9 @@ class Endpoint:
         self.inbox.put(mail)
 
     def _announce(self, mail: Mail) -> None:
-        """Only the first of several notes wakes the agent."""
+        """Only the first of several notes wakes the agent. The user's may wake one that peers cannot."""
         waking = self.inbox.waiting(rouse="idle")
-        if mail in (waking[:1] if mail.urgency == "normal" else waking):
+        if mail in (waking[:1] if mail.urgency == "normal" and mail.authority != "user" else waking):
             self._host.on_mail(mail)
 
     def _plan(self, message: Message, text: str | None, now: int) -> None:
