@@ -1,5 +1,6 @@
 import http.client
 import os
+import signal
 import subprocess
 from types import SimpleNamespace
 from urllib.parse import urlsplit
@@ -44,8 +45,8 @@ class Served:
             connection.close()
 
     def stop(self):
-        """All that it printed after its link."""
-        self.process.terminate()
+        """As Ctrl-C does. Gives all that it printed after its link."""
+        self.process.send_signal(signal.SIGINT)
         return self.process.communicate()[0]
 
 
