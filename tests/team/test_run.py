@@ -74,7 +74,7 @@ def test_a_run_killed_outright_takes_its_agents_along_and_resumes(scripted, proj
     scripted.hanging("ann")
     until(lambda: project.user.get_goal().summary.done == 1)
     run.kill()
-    until(lambda: all(process.name().startswith("tmux") for process in survivors()))
+    until(lambda: not survivors())
 
     project.cli(*RESUME)
     assert is_finished(project)
@@ -138,6 +138,24 @@ def test_workers_find_a_store_that_is_named_by_a_relative_path(scripted, project
     scripted.describe(TWO_FILES[:1])
     project.cli("run", *scripted.arguments(), env={"GOALS_STATE_DIR": "../state"})
     assert (project.root / "csv/a.py").exists()
+
+
+def test_the_users_uncommitted_edit_is_named_as_what_holds_a_merge_up(scripted, project):
+    scripted.describe(TWO_FILES[:1])
+    mine = project.write("csv/a.py", "mine\n")
+    assert "commit or move your changes to csv/a.py" in scripted.run(code=3).stdout
+    assert "run --resume" in project.cli("why").stdout
+    mine.unlink()
+    project.cli(*RESUME)
+    assert is_finished(project)
+
+
+def test_a_team_with_no_oracle_asks_for_the_users_review(scripted, project):
+    scripted.describe(TWO_FILES[:1])
+    scripted.file.write_text(scripted.file.read_text().partition("[seats.oracle]")[0])
+    assert [need["settle"] for need in json.loads(scripted.run("--json", code=3).stdout)["needsYou"]] == [
+        "goalroom review"
+    ]
 
 
 def test_restarts_are_few(scripted, project):

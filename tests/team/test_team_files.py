@@ -171,6 +171,9 @@ def test_nothing_starts_or_is_stored_until_all_is_well_and_the_user_agrees(scrip
         assert said in refusal(*scripted.arguments())
     scripted.describe(seats={"bob": {"command": ["no-such-agent"]}})
     assert "seats.bob: no-such-agent is not on PATH" in refusal(*scripted.arguments())
+    project.write("agent.sh", "").chmod(0o755)
+    scripted.describe(seats={"bob": {"command": ["./agent.sh"]}})
+    assert "{repo}/agent.sh" in refusal(*scripted.arguments())
     scripted.describe()
     project.write(".gitignore", ".venv\n")
     for check, said in ("pytset -q", "not on PATH"), (".venv/bin/pytest", "ignored by git"):

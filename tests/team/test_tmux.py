@@ -96,7 +96,8 @@ def test_down_keeps_a_worktree_with_work_and_ends_a_run(scripted, project):
     until(lambda: "lead" in panes(scripted))
     project.cli("team down")
     assert run.wait(60) == 130
-    assert draft.exists()
+    (kept,) = draft.parent.parent.glob("ann.kept-*/draft.txt")
+    assert str(kept.parent) in run.stdout.read()
     until(lambda: not survivors())
 
 
@@ -177,5 +178,8 @@ def test_an_orchestrators_team_is_seated_with_a_board_of_its_own_size(scripted, 
     assert project.call("get_pool")["assignments"][0]["owned_paths"] == ["web"]
     for seat in "orchestrator", "lead", "web", "ann":
         project.api(seat).call("claim_boundary", {"title": seat, "goal": "Ship it", "paths": [seat]})
+    for file in project.state.glob("*.db*"):  # A damaged store must not keep agents alive.
+        file.unlink()
+        file.write_text("damaged" * 1000)
     project.cli("team down")
     assert not survivors()

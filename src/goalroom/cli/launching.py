@@ -93,6 +93,11 @@ def get_consent(launcher: Launcher, *, yes: bool) -> None:
     click.confirm("Start the team?", abort=True, err=True)
 
 
+def print_warnings(launcher: Launcher) -> None:
+    for warning in launcher.warnings:
+        click.echo(plain(warning), err=True)
+
+
 def _terms(launcher: Launcher) -> Iterator[str]:
     team, place = launcher.team, launcher.session.place
 
@@ -116,6 +121,8 @@ def _terms(launcher: Launcher) -> Iterator[str]:
             yield line("", f"Workers will not see, and no merge will touch, your uncommitted {unseen}.")
     else:
         yield line("Work", f"In {place.root}, left uncommitted.")
+    if not team.with_role("oracle"):
+        yield line("Review", "The team has no oracle, so by a subagent of the lead, or by you.")
 
     groups: defaultdict[tuple[str, str, str], list[str]] = defaultdict(list)
     for post in launcher.posts.values():

@@ -76,11 +76,17 @@ class Candidate(Record, frozen=True):
     """Someone asked for an oracle. Submitting again does not shed this."""
     reviewer: Reviewer | None = None
     """The oracle that passed this commit."""
+    blocked_by: tuple[str, ...] = ()
+    """The user's uncommitted files that stopped it from being applied."""
     decided_by: str | None = None
     summary_hash: str | None = None
     reason_hash: str | None = None
     merge_number: int | None = None
     merge_commit: str | None = None
+
+    @property
+    def is_held_up(self) -> bool:
+        return self.status == "approved" and bool(self.blocked_by)
 
     @property
     def lacks_oracle(self) -> bool:

@@ -16,6 +16,7 @@ from goalroom.core.supervision import Limits
 
 HostName = Literal["claude", "codex", "pi"]
 
+WITH_SUBAGENTS: tuple[HostName, ...] = ("claude", "codex")
 DEFAULT_NAME = "team"
 MAX_WORKERS = 32
 MAX_MEMBERS = 48

@@ -77,7 +77,10 @@ def drift(call: Call, goal: Goal) -> tuple[str, list[str]]:
 def _read_drift(call: Call, goal: Goal) -> tuple[str, list[str]]:
     if goal.binding is None:
         return FRESH, []
-    if changed := verifying.changed_since(call, verifying.root_of(call, goal.binding), goal.binding.content):
+    root = verifying.root_of(call, goal.binding)
+    if goal.binding.clone == verifying.this_clone(call):
+        root = owning.merged_work(call, goal) or root
+    if changed := verifying.changed_since(call, root, goal.binding.content):
         return "content_changed", changed
     return (
         "checks_changed" if set(verifying.goal_checks(call, goal)) - set(goal.binding.checks) else FRESH
@@ -145,6 +148,8 @@ def propose_goal_completion(call: Call, request: Propose) -> Proposed:
         raise _not_ready(call, tree)
     _require_no_objection(call, goal)
     owning.require_merged(call, goal)
+    if tip := owning.merged_work(call, goal):
+        owning.require_committed(call, goal, root := tip)
     verifying.require_evidence(call, root, goal, request.evidence_refs)
     commands = verifying.goal_checks(call, goal, request.validation_commands)
     content = verifying.require_passing(call, root, commands).content

@@ -65,6 +65,9 @@ def plan_pool(call: Call, request: PlanPool) -> Planned:
         raise invalid("assignments", f"{listed(twice)} is named twice.", "List all of a seat's paths once.")
     pools.check_disjoint([*planned, *(other for other in assignments(tx) if other.seat not in names)])
 
+    newcomers = tuple(own for own in planned if _is_newcomer(call, own))
+    moved = call.outside(_make_way, main, pool.branch, newcomers) if newcomers else []
+
     members = []
     for own, share in zip(planned, request.assignments, strict=True):
         tx.put(ASSIGNMENTS, own)
@@ -72,7 +75,7 @@ def plan_pool(call: Call, request: PlanPool) -> Planned:
     tx.about = f"pool of {listed(names)}"
     unseen = call.outside(_provide, main, pool.branch, tuple(planned))
     warnings = [f"Worktrees lack uncommitted work, and cannot be merged over it: {listed(unseen)}."]
-    return Planned(pool.branch, members, warnings if unseen else [])
+    return Planned(pool.branch, members, moved + warnings if unseen else moved)
 
 
 def _open(call: Call, goal: Goal) -> Pool:
@@ -116,6 +119,17 @@ def _delegate(plan: Plan, own: Assignment, ref: str | None) -> str | None:
         todo = delegation.launch(plan, todo, delegation.new_attempt(plan, todo, parent, own.seat))
         delegation.announce(call, todo)
     return todo.attempt_id
+
+
+def _is_newcomer(call: Call, own: Assignment) -> bool:
+    """An agent that `team up` started before there was a goal is in its worktree already."""
+    is_inside = need_seat(call.tx, own.seat).root == own.root and call.store.engine.is_held(own.seat)
+    return not (is_inside or owning.assignment_of(call.tx, own.seat))
+
+
+def _make_way(main: Place, branch: str, newcomers: tuple[Assignment, ...]) -> list[str]:
+    moved = (workspace.worktrees.set_aside(main, own.seat, own.root, branch) for own in newcomers if own.root)
+    return list(filter(None, moved))
 
 
 def _provide(main: Place, branch: str, planned: tuple[Assignment, ...]) -> list[str]:

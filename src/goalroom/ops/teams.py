@@ -11,7 +11,7 @@ from goalroom.core.pools import Pool
 from goalroom.core.records import replace
 from goalroom.core.seats import ANYONE, ONLY_USER, PARENT_ROLES, USER
 from goalroom.core.supervision import Stint
-from goalroom.core.teams import Member, Team
+from goalroom.core.teams import WITH_SUBAGENTS, Member, Team
 from goalroom.core.waits import Graph, Wait
 from goalroom.ops import seats, waits
 from goalroom.ops.base import owning, targets
@@ -20,10 +20,11 @@ from goalroom.ops.base.declare import Request, Text, mutation, query
 from goalroom.ops.base.results import Part, Result
 from goalroom.ops.base.session import need_seat
 from goalroom.ops.base.targets import Name, OfGoal
+from goalroom.ops.delegation import oracles_of
 from goalroom.ops.goals import GoalView, view_goal
 from goalroom.ops.history import Entry
 from goalroom.store.tables.goals import TODOS
-from goalroom.store.tables.pools import ASSIGNMENTS, POOLS
+from goalroom.store.tables.pools import POOLS
 from goalroom.store.tables.project import SEATS
 from goalroom.store.tables.teams import STINTS, TEAMS
 
@@ -103,7 +104,6 @@ class TeamView(Result):
     goal: GoalView | None = None
     checks: tuple[str, ...] = ()
     pool: Pool | None = None
-    pooled: list[str] = []
     is_halted: bool = False
     """Only the user can let the goal go on."""
     seats: list[SeatFacts] = []
@@ -124,8 +124,7 @@ def get_team(call: Call, request: GetTeam) -> TeamView:
     view = (
         TeamView(tx.head[0], team, view_goal(call, goal), goal.checks) if goal else TeamView(tx.head[0], team)
     )
-    if goal and (pool := tx.get(POOLS, goal.id)):
-        view.pool, view.pooled = pool, [own.seat for own in tx.find(ASSIGNMENTS, "goal_id = ?", goal.id)]
+    view.pool = tx.get(POOLS, goal.id) if goal else None
     if request.after is not None:
         found = tx.events("seq > ?", request.after, limit=MAX_EVENTS)
         view.events = [
@@ -138,8 +137,16 @@ def get_team(call: Call, request: GetTeam) -> TeamView:
         view.is_halted = any(wait.ref == goal.id for wait in view.needs_you) if goal else False
         is_theirs = goal and goal.status != "complete" and team.has(goal.owner) and not view.is_halted
         debts = _debts(call, team, goal, graph) if goal and is_theirs else {}
+        if view.goal and view.goal.next_action == "record_goal_oracle" and _lacks_oracle(call, team, view):
+            what, settle = "review the goal, since the team has no oracle", "goalroom review"
+            view.needs_you.append(Wait(team.head.name, USER, "review", "", what, settle))
+            debts = debts if team.head.host in WITH_SUBAGENTS else {}
         view.seats = [_facts(call, member, debts.get(member.name, [])) for member in team.members]
     return view
+
+
+def _lacks_oracle(call: Call, team: Team, view: TeamView) -> bool:
+    return not (view.is_halted or oracles_of(call, team.head.name))
 
 
 def _facts(call: Call, member: Member, debts: list[Debt]) -> SeatFacts:

@@ -9,6 +9,7 @@ from goalroom.core.boundaries import recovery
 from goalroom.core.freshness import MEANING
 from goalroom.core.goals import RESUMABLE, Goal
 from goalroom.core.merges import RETURNED, WAY_ON, Candidate
+from goalroom.core.paths import listed
 from goalroom.core.plan_text import shorten
 from goalroom.core.records import replace
 from goalroom.core.refusal import Refusal
@@ -30,6 +31,7 @@ from goalroom.store.tables.goal_room import REQUESTS
 from goalroom.store.tables.goals import ATTEMPTS, GOALS, TODOS
 from goalroom.store.tables.pools import ASSIGNMENTS, CANDIDATES
 from goalroom.store.tables.project import SEATS
+from goalroom.store.tables.teams import STINTS
 
 MAX_GOALS = 16
 MAX_PER_SOURCE = 64
@@ -195,7 +197,9 @@ def _claim(call: Call, goal: Goal, todo: Todo, holder: str) -> Iterator[Wait]:
         oracles = oracles_of(call, attempt.parent)
         on = oracles[0] if oracles else on
         then = "validate_goal_todo_claim" + ("" if oracles else ", both by a fresh subagent")
-    elif (merge := _latest_merge(call, goal, holder)) and merge.status in (*_TO_MEND, "needs_oracle"):
+    elif (merge := _latest_merge(call, goal, holder)) and (
+        merge.is_held_up or merge.status in (*_TO_MEND, "needs_oracle")
+    ):
         return  # The merge has to move first, and the parent should not be pressed to accept without it.
     settle = by_user if on == USER else f"get_review_packet todo_path={todo.path}, then {then}"
     for waiter in dict.fromkeys((holder, attempt.parent)):
@@ -229,6 +233,12 @@ def _merges(call: Call, goal: Goal) -> Iterator[Wait]:
             yield Wait(
                 parent, merge.seat, "todo", merge.id, f"mend merge {merge.id} ({merge.status})", settle
             )
+        elif merge.is_held_up:
+            what = f"commit or move your changes to {listed(merge.blocked_by)}, which a merge would overwrite"
+            for waiter in dict.fromkeys((merge.seat, parent)):
+                yield Wait(
+                    waiter, USER, "decision", merge.id, what, command_for(goal, f"pool apply {merge.id}")
+                )
         elif verb := _NEXT_DECISION.get(merge.status):
             on = next(iter(oracles_of(call, parent)), parent) if verb == "pass" else parent
             what = f"{'review' if verb == 'pass' else verb} merge {merge.id}"
@@ -245,6 +255,8 @@ def _remarks(call: Call, goal: Goal) -> Iterator[str]:
     if goal.owner is None:
         assign = command_for(goal, "goal assign SEAT")
         yield f"The goal has no owner. Start an agent and ask it to take_seat, or run `{assign}`."
+    elif _has_ended(call, goal.owner) and call.tx.get(STINTS, goal.owner):
+        yield "The goal's team is down. `goalroom run --resume` starts it again."
     elif _has_ended(call, goal.owner):
         yield f"The goal's owner, {goal.owner}, has ended. Start an agent and ask it to take_seat."
     if goal.status == "oracle_failed":

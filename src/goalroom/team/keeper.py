@@ -60,7 +60,15 @@ def main(orders_path: str, lock_path: str) -> int:
     end_descendants()
     anchor.release()
     write_trace(lock, Trace(os.getpid(), exit_code))
+    if orders.lifeline and not locks.is_held(orders.lifeline) and (pane := _own_pane()):
+        # Nobody is left to close the tmux server. It ends with its last pane.
+        subprocess.run(["tmux", "kill-pane", "-t", pane], check=False)
     return exit_code
+
+
+def _own_pane() -> str | None:
+    """Without a terminal, the variable would name the pane that the user ran Goalroom in."""
+    return os.environ.get("TMUX_PANE") if os.isatty(0) else None
 
 
 def _keep(orders: Orders, dismissed: threading.Event) -> int:

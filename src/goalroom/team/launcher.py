@@ -31,6 +31,7 @@ from goalroom.team.crew import Crew, Seen, ask, wait_for
 from goalroom.team.recipes import RECIPES, Post
 from goalroom.team.screens import Headless, Screens, Tmux
 from goalroom.workspace import git, worktrees
+from goalroom.workspace.place import Place
 
 _KEEPER = (sys.executable, "-P", "-m", keeper.__name__)
 _LOOK_S = 0.1
@@ -64,7 +65,7 @@ class Launcher:
         self._check_job()
         self._check_machine()
         self.branch = worktrees.branch_of(session.place)
-        self._pooled = view.pooled if self.goal else []
+        self.warnings: list[str] = []
         self._check_checkout(view.pool if self.goal else None)
         for command in self.checks:
             self._check_program(command)
@@ -100,8 +101,10 @@ class Launcher:
         if not self.team.headless:
             Tmux.require()
         for member in self.team.members:
-            name = member.host or member.command[0]
-            if os.sep not in name and not shutil.which(name):
+            name = member.host or member.command[0].replace("{repo}", self.session.place.root)
+            if os.sep in name:
+                self._check_path(member, name)
+            elif not shutil.which(name):
                 raise bad_team(
                     f"seats.{member.name}", f"{name} is not on PATH.", "Install it, or name another."
                 )
@@ -110,6 +113,15 @@ class Launcher:
         if taken := [seat for seat in seats if not self.crew.is_running(seat) and is_held(seat)]:
             step = "End that session, or name this team's seats differently."
             raise Refusal("seat_taken", f"A session outside this team holds {some(taken)}.", step, LATER)
+
+    def _check_path(self, member: Member, path: str) -> None:
+        place, where = self.session.place, f"seats.{member.name}.command"
+        if "{seat}" not in path and not shutil.which(os.path.join(place.root, path)):
+            raise bad_team(where, f"{path} is not an executable file.", "Correct the path, or `chmod +x` it.")
+        is_in_worktree = member.role == "worker" and not os.path.isabs(path)
+        if is_in_worktree and git.attempt(place, "cat-file", "-e", f"HEAD:./{path}").returncode:
+            step = f"Commit it, or write {{repo}}/{os.path.normpath(path)}."
+            raise bad_team(where, f"{path} is not committed, so no worktree will have it.", step)
 
     def _check_checkout(self, pool: Pool | None) -> None:
         if self.team.with_role("worker") and not self.branch:
@@ -124,9 +136,7 @@ class Launcher:
         program, place = words(command)[0], self.session.place
         if os.sep not in program or os.path.isabs(program):
             cause = None if shutil.which(program) else "is not installed, or not on PATH"
-        elif (
-            self.team.with_role("worker") and not git.attempt(place, "check-ignore", "-q", program).returncode
-        ):
+        elif self.team.with_role("worker") and _is_ignored(place, program):
             cause = "is ignored by git, so no worktree will have it"
         else:
             cause = None  # The team may be about to write it.
@@ -205,10 +215,12 @@ class Launcher:
             # The lead may have moved paths since the first launch, and that stands.
             is_new = not (self.goal and self.goal.summary and self.goal.summary.total)
             shares = [{"seat": w.name, "owned_paths": w.owns if is_new and w.owns else None} for w in workers]
-            ask(self.session, plan_pool, goal_id=self.goal_id, assignments=shares)
+            self.warnings += ask(self.session, plan_pool, goal_id=self.goal_id, assignments=shares).warnings
         elif self.branch:
             for worker in workers:
-                worktrees.provide(self.session.place, worker.name, self.posts[worker.name].cwd, self.branch)
+                site = self.session.place, worker.name, self.posts[worker.name].cwd, self.branch
+                self.warnings += filter(None, [worktrees.set_aside(*site)])
+                worktrees.provide(*site)
 
     def start(self, member: Member, move: str, *, again: bool = True) -> None:
         seat, post, lock = member.name, self.posts[member.name], self.crew.lock_of(member.name)
@@ -263,6 +275,10 @@ def launch_turn(crew: Crew) -> Iterator[None]:
         yield
     finally:
         os.close(descriptor)
+
+
+def _is_ignored(place: Place, path: str) -> bool:
+    return not git.attempt(place, "check-ignore", "-q", path, env={"GIT_LITERAL_PATHSPECS": "0"}).returncode
 
 
 def take_down(session: Session, name: str) -> list[str]:

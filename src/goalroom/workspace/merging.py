@@ -65,6 +65,7 @@ def require_clear(place: Place, branch: str, old: str, new: str) -> None:
             f"The merge would overwrite uncommitted work in {listed(at_risk)}.",
             "Ask the user to commit or move it, then apply again.",
             LATER,
+            paths=sorted(at_risk)[:20],
         )
 
 

@@ -57,8 +57,22 @@ def provide(place: Place, seat: str, root: str, target: str) -> None:
             raise Refusal("worktree_failed", f"{found.root} belongs to another repository.", step, LATER)
 
 
-def retire(place: Place, seat: str, root: str, target: str, leftovers: content.Leftovers) -> bool:
-    """Remove a worktree and its branch, unless either holds work that `target` lacks."""
+def set_aside(place: Place, seat: str, root: str, target: str) -> str | None:
+    """Move what an earlier goal left unmerged out of a seat's way, and say where to."""
+    is_ours = not is_present(root) or place.worktree(root).common_dir == place.common_dir
+    if not is_ours or _is_merged(place, seat, root, target, ()):
+        return None
+    branch, suffix = _branch(seat), f".kept-{os.urandom(3).hex()}"
+    with turn(place, "worktrees"):
+        if is_moved := is_present(root):
+            git.run(place, "worktree", "move", root, root + suffix)
+        if git.commit_of(place, f"refs/heads/{branch}"):
+            git.run(place, *git.NO_HOOKS, "branch", "--move", branch, branch + suffix)
+    where = root + suffix if is_moved else f"the branch {branch}{suffix}"
+    return f"Work that {seat} left unmerged before this goal is now in {where}."
+
+
+def _is_merged(place: Place, seat: str, root: str, target: str, leftovers: content.Leftovers) -> bool:
     branch, merged = _branch(seat), tip(place, target)
     commits = [git.commit_of(place, f"refs/heads/{branch}")]
     if is_present(root):
@@ -68,13 +82,18 @@ def retire(place: Place, seat: str, root: str, target: str, leftovers: content.L
             return False
         if content.snapshot(tree, leftovers) != content.committed(tree, "HEAD", leftovers):
             return False
-    if not all(git.is_ancestor(place, commit, merged) for commit in commits if commit):
+    return all(git.is_ancestor(place, commit, merged) for commit in commits if commit)
+
+
+def retire(place: Place, seat: str, root: str, target: str, leftovers: content.Leftovers) -> bool:
+    """Remove a worktree and its branch, unless either holds work that `target` lacks."""
+    if not _is_merged(place, seat, root, target, leftovers):
         return False
     with turn(place, "worktrees"):
         git.attempt(place, "worktree", "remove", "--force", root)
         if os.path.exists(root):
             return False  # The user locked it, or it is not what we made.
-        git.attempt(place, "branch", "--delete", "--force", branch)
+        git.attempt(place, "branch", "--delete", "--force", _branch(seat))
         _tidy(place)
     return True
 

@@ -3,7 +3,14 @@ from typing import Any
 import click
 
 from goalroom.cli.common import json_option, plain, print_json, session, wants_json
-from goalroom.cli.launching import choose_job, choose_team, get_consent, launch_options, name_option
+from goalroom.cli.launching import (
+    choose_job,
+    choose_team,
+    get_consent,
+    launch_options,
+    name_option,
+    print_warnings,
+)
 from goalroom.cli.team_view import goal_line, live_view, need_lines
 from goalroom.core.refusal import Refusal
 from goalroom.core.teams import DEFAULT_NAME
@@ -48,6 +55,7 @@ def command(objective: str | None, max_minutes: float, wait: bool, resume: bool,
         get_consent(launcher, yes=options["yes"])
         with live_view(_footer(launcher)) as show:
             outcome = Supervisor(launcher, show, max_minutes=max_minutes, patient=wait).run()
+        print_warnings(launcher)
     elif goal := crew.view().goal:
         outcome = Outcome("complete", goal=goal)
     else:

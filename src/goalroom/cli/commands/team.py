@@ -1,11 +1,19 @@
+from contextlib import suppress
 from typing import Any
 
 import click
 
 from goalroom.cli.common import json_option, plain, print_json, session, wants_json
-from goalroom.cli.launching import choose_job, choose_team, get_consent, launch_options, name_option
+from goalroom.cli.launching import (
+    choose_job,
+    choose_team,
+    get_consent,
+    launch_options,
+    name_option,
+    print_warnings,
+)
 from goalroom.cli.team_view import goal_line, need_lines, seat_lines
-from goalroom.core.refusal import LATER, Refusal
+from goalroom.core.refusal import LATER, NEVER, Refusal
 from goalroom.core.seats import ONLY_USER, check_role
 from goalroom.core.teams import DEFAULT_NAME, Team
 from goalroom.team.crew import Crew
@@ -49,6 +57,8 @@ def up(objective: str | None, **options: Any) -> None:
                 if not running:
                     take_down(session(), team.name)
                 raise
+            finally:
+                print_warnings(launcher)
     _show(crew, team)
 
 
@@ -79,14 +89,17 @@ def attach(seat: str | None, name: str | None) -> None:
 @json_option
 def down(name: str | None) -> None:
     """End this team's agents, and its `run` if it has one. Unmerged work is kept."""
-    check_role(session().caller(), ONLY_USER, "team down")
+    if session().seat or session().agent:  # Ancestry alone, since a damaged store must not keep agents alive.
+        raise Refusal("forbidden", "Only the user may take a team down.", "Ask the user to.", NEVER)
     crew = Crew(session(), name or DEFAULT_NAME)
     ended = crew.running()
     crew.stop_supervisor()
     with launch_turn(crew):
         take_down(session(), crew.name)
-        view = crew.view()
-        kept = tidy_worktrees(session(), view.team, view.goal) if view.team else []
+        kept: list[str] = []
+        with suppress(Refusal):  # Then every worktree stays.
+            view = crew.view()
+            kept = tidy_worktrees(session(), view.team, view.goal) if view.team else []
     if wants_json():
         print_json({"status": "ok", "ended": ended, "keptWorktrees": kept})
         return

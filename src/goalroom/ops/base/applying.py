@@ -1,6 +1,7 @@
 """Applying approved candidates: merge them aside, check the result, and only then move the branch."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import NoReturn
 
 from goalroom import workspace
@@ -86,7 +87,7 @@ def apply(call: Call, approved: Callable[[], list[Candidate]]) -> list[Candidate
     with call.reading() as tx:
         pool = tx.need(POOLS, approved()[0].goal_id)
     main = call.place.worktree(pool.root)
-    with workspace.worktrees.turn(main, "merge-queue", call.cancel):
+    with workspace.worktrees.turn(main, "merge-queue", call.cancel), _noting_blockers(call, approved):
         with call.reading() as tx:  # Again, since this may have waited for another merge.
             candidates, goal = approved(), tx.need(GOALS, pool.goal_id)
             goals.check_status(goal, goals.WORKABLE)
@@ -106,6 +107,21 @@ def apply(call: Call, approved: Callable[[], list[Candidate]]) -> list[Candidate
         if own.root and workspace.worktrees.is_present(own.root):
             workspace.merging.catch_up(main, own.root, pool.branch)
     return merged
+
+
+@contextmanager
+def _noting_blockers(call: Call, approved: Callable[[], list[Candidate]]) -> Iterator[None]:
+    """Only the user can move their uncommitted work, so it has to reach the list of what needs them."""
+    try:
+        yield
+    except Refusal as refusal:
+        if refusal.code == "uncommitted_work":
+            with call.writing() as tx:
+                for candidate in approved():
+                    tx.put(CANDIDATES, replace(candidate, blocked_by=tuple(refusal.details["paths"])))
+                    tx.goal_id = candidate.goal_id
+                tx.about = f"merge held up by uncommitted {listed(refusal.details['paths'])}"
+        raise
 
 
 def _merge(

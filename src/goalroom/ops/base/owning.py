@@ -60,7 +60,7 @@ def require_owned(call: Call, own: Assignment, root: str) -> tuple[Delta, ...]:
 
 
 def require_merged(call: Call, goal: Goal) -> None:
-    """A goal is judged on the main workspace, so work that is still in a worktree would be lost to it."""
+    """A goal is judged on its pool's branch, so work that is still in a worktree would be lost to it."""
     waiting = [
         own.seat
         for own in call.tx.find(ASSIGNMENTS, "goal_id = ?", goal.id, order="seat")
@@ -74,6 +74,28 @@ def require_merged(call: Call, goal: Goal) -> None:
             "seat's work, take its paths away with plan_pool.",
             LATER,
         )
+
+
+def merged_work(call: Call, goal: Goal) -> str | None:
+    """The root at which a goal that has had merges is judged: the tip of its pool's branch.
+
+    The checkout is the user's, and may hold their own edits or another branch.
+    """
+    pool = call.tx.get(POOLS, goal.id)
+    if not (pool and pool.merges):
+        return None
+    return verifying.at_commit(call.outside(workspace.worktrees.tip, call.place, pool.branch))
+
+
+def require_committed(call: Call, goal: Goal, tip: str) -> None:
+    """What the proposer wrote in the checkout itself would be missing from what is judged."""
+    edited = verifying.edited_by(call, goal, call.caller.name, call.caller.agent)
+    if edited and (
+        left := verifying.changed_since(call, call.place.root, verifying.content_of(call, tip), edited)
+    ):
+        branch = call.tx.need(POOLS, goal.id).branch
+        message = f"The goal is judged on {branch}, which lacks your edits to {listed(left)}."
+        raise Refusal("unmerged_work", message, f"Commit them on {branch}, or undo them.", LATER)
 
 
 def _has_unmerged(call: Call, own: Assignment) -> bool:
