@@ -1,9 +1,12 @@
 """The ways into a project. Each calls the operations that it has, and gives their results."""
 
 import json
-from collections.abc import Iterator
+import re
+import subprocess
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from urllib.request import urlopen
 
 from benchmarks import rig, tour
 from goalroom import Goalroom
@@ -93,3 +96,19 @@ def hooks(root: Path, seat: str, peers: tuple[str, ...]) -> Iterator[Hooks]:
             peer = stack.enter_context(Goalroom(root, seat=name, hold=True))
             peer.claim_boundary(title="Work", paths=[name])
         yield Hooks(root, stack.enter_context(rig.server(root, seat, "claude-code")))
+
+
+@contextmanager
+def dashboard(root: Path) -> Iterator[Callable[[], bytes]]:
+    """Gives a function that fetches the whole page."""
+    with subprocess.Popen([rig.GOALROOM, "dashboard"], cwd=root, stdout=subprocess.PIPE, text=True) as server:
+        link = re.search(r"http://\S+", server.stdout.readline())[0]
+
+        def fetch() -> bytes:
+            with urlopen(link) as response:
+                return response.read()
+
+        try:
+            yield fetch
+        finally:
+            server.terminate()

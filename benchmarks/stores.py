@@ -15,9 +15,7 @@ from pathlib import Path
 from benchmarks.rig import CACHE, repository, run
 from goalroom import Goalroom
 from goalroom.core.authorship import Edit
-from goalroom.core.hashing import text_hash
 from goalroom.core.records import replace
-from goalroom.store import migrate
 from goalroom.store.tables.goals import EDITS, GOALS, TODOS, TREES
 from goalroom.store.tables.messages import MESSAGES
 from goalroom.store.tables.project import RECEIPTS
@@ -61,18 +59,15 @@ def project(folder: Path, todos: int, workers: int = 1) -> Path:
 
 
 def kept(folder: Path, name: str, build: Callable[[], Path]) -> Path:
-    """A copy of a project that is built once, and again whenever the schema changes."""
-    schema = sorted(Path(migrate.__file__).with_name("migrations").iterdir())
-    saved = CACHE / "stores" / f"{name}.{text_hash(''.join(file.read_text() for file in schema))[:8]}"
+    """A copy of a project that is built once. It is migrated like any other store when it is opened."""
+    saved = CACHE / "stores" / name
     if saved.exists():
         root = shutil.copytree(saved, Path(tempfile.mkdtemp(dir=folder)), dirs_exist_ok=True)
         run("git", "update-index", "--refresh", cwd=root)
     else:
         print(f"Building the store {name}, which is kept for later runs", file=sys.stderr)
         root = build()
-        for stale in saved.parent.glob(f"{name}.*"):
-            shutil.rmtree(stale)
-        shutil.copytree(root, saved.with_suffix(".part")).rename(saved)
+        shutil.copytree(root, saved.with_suffix(".part"), dirs_exist_ok=True).rename(saved)
     os.sync()  # Or the first measured commits would wait for the copy to reach the disk.
     return root
 

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from benchmarks import interfaces, rig, stores, tour
 from goalroom.ops.base import catalog
@@ -44,6 +44,7 @@ SHAPES = {
     "untracked": Shape("50,000 untracked files", stores.untracked, 50_000, is_kept=False),
 }
 
+T = TypeVar("T")
 Times = dict[str, float]
 """Milliseconds by operation."""
 
@@ -60,7 +61,7 @@ class Watch:
             self._laps.append(defaultdict(float))
             yield
 
-    def time(self, name: str, work: Callable[[], dict | str]) -> dict | str:
+    def time(self, name: str, work: Callable[[], T]) -> T:
         start, result = time.perf_counter(), work()
         self._laps[-1][name] = max(self._laps[-1][name], (time.perf_counter() - start) * 1000)
         return result
@@ -108,7 +109,16 @@ def hooks(root: Path) -> Times:
         return watch.medians()
 
 
+def web(root: Path) -> Times:
+    with interfaces.dashboard(root) as fetch:
+        watch = Watch()
+        for _ in watch.laps():
+            watch.time("the page", fetch)
+        return watch.medians()
+
+
 INTERFACES: dict[str, Callable[[Path], Times]] = {
+    "web": web,
     "hooks": hooks,
     "Python": partial(operations, interfaces.Python),
     "MCP": partial(operations, interfaces.Mcp),

@@ -159,9 +159,9 @@ def _pool(act: Act, root: Path) -> None:
 
 
 def _views(act: Act, root: Path) -> None:
-    for view in "get_goal", "get_goals", "get_goal_todos", "get_peers":
+    for view in "get_goal", "get_goals", "get_goal_todos", "get_peers", "zob_coms_readiness":
         act("lead", view)
-    for view in "status", "hud", "log", "stats", "policy", "seats", "team", "waits":
+    for view in "status", "hud", "log", "stats", "policy", "seats", "team", "waits", "overview":
         act("user", f"get_{view}")
 
 

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from typing import NamedTuple
 
 from goalroom.core.paths import listed
@@ -30,7 +30,7 @@ def run_checks(
     commands: tuple[str, ...],
     *,
     leftovers: content.Leftovers,
-    edited: frozenset[str],
+    edited: Container[str],
     timeout_s: int,
     env_names: tuple[str, ...],
     sandboxed: bool,
@@ -53,11 +53,12 @@ def run_checks(
         after = content.snapshot(place)
         changes = content.changes(place, before, after) if after != before else []
         changed = {change.path for change in changes}
-        loose = _untracked(place, changed - edited)
+        unexplained = {path for path in changed if path not in edited}
+        loose = _untracked(place, unexplained)
         births.append({change.path for change in changes if change.status == "A"} & loose)
 
         litter = {path for path, stamp in stamps.items() if _stamp(place, path) != stamp}
-        litter |= (changed - edited) & (known.keys() | suspects)
+        litter |= unexplained & (known.keys() | suspects)
         litter |= _series(births, known)
         known |= {entry.path: entry.blob for entry in content.entries(place, after, litter)}
         moving = changed - litter
