@@ -1,6 +1,7 @@
 """Turn a path as someone typed it into the form that `core.paths` compares."""
 
 import os
+from functools import lru_cache
 
 from goalroom.core.paths import EVERYTHING, listed
 from goalroom.core.refusal import Refusal
@@ -38,15 +39,22 @@ def relative(place: Place, path: str, cwd: str | None = None, *, follow: bool = 
             real = os.path.realpath(full)
         else:
             real = os.path.join(os.path.realpath(folder), name)
-        found = os.path.relpath(_as_stored(real), _as_stored(place.root))
+        root = _root_as_stored(place.root)
+        if real.startswith(f"{root}/"):
+            return _as_stored(real.removeprefix(root), root).removeprefix(f"{root}/")
+        found = os.path.relpath(_as_stored(real), root)
     except (OSError, ValueError):
         return None
     return None if found.partition("/")[0] == ".." else found
 
 
-def _as_stored(path: str) -> str:
-    """An absolute path in the letter case that the filesystem has for it."""
-    stored = "/"
+@lru_cache
+def _root_as_stored(root: str) -> str:
+    return _as_stored(root)
+
+
+def _as_stored(path: str, stored: str = "/") -> str:
+    """A path from the folder `stored`, in the letter case that the filesystem has for it."""
     for name in filter(None, path.split("/")):
         # Only a filesystem that ignores case knows both spellings, so others are spared the listing.
         if name != name.swapcase() and os.path.lexists(os.path.join(stored, name.swapcase())):
