@@ -3,12 +3,12 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from itertools import accumulate, product
+from itertools import product
 from typing import Literal
 
 import msgspec
 
-from goalroom.core.paths import EVERYTHING, listed, overlap
+from goalroom.core.paths import listed, outers_of, overlap
 from goalroom.core.records import Record, replace
 from goalroom.core.refusal import LATER, Refusal, invalid
 
@@ -219,7 +219,8 @@ def admit(
 def shared(one: Boundary, other: Boundary) -> list[str]:
     """The action and paths of `other` that `one` also touches."""
     actions = [action for action in other.actions if action in one.actions]
-    return actions + [path for path in other.paths if one.touches(path)]
+    own, above = set(one.paths), {outer for path in one.paths for outer in outers_of(path)}
+    return actions + [path for path in other.paths if path in above or not own.isdisjoint(outers_of(path))]
 
 
 def overlapping(board: Sequence[Boundary]) -> dict[str, tuple[str, ...]]:
@@ -233,7 +234,7 @@ def overlapping(board: Sequence[Boundary]) -> dict[str, tuple[str, ...]]:
             seats_at[name].add(boundary.seat)
     peers = defaultdict[str, set[str]](set)
     for name, inner in seats_at.items():
-        folders = () if name[0] == "/" else (EVERYTHING, *accumulate(name.split("/"), "{}/{}".format))
+        folders = () if name[0] == "/" else outers_of(name)
         outer = inner.union(*(seats_at.get(folder, ()) for folder in folders))
         for one, other in product(inner, outer):
             peers[one].add(other)

@@ -5,6 +5,7 @@ No character in them is special.
 """
 
 from collections.abc import Iterable
+from itertools import accumulate
 
 EVERYTHING = "."
 
@@ -15,6 +16,11 @@ def covers(outer: str, inner: str) -> bool:
 
 def overlap(a: str, b: str) -> bool:
     return covers(a, b) or covers(b, a)
+
+
+def outers_of(path: str) -> tuple[str, ...]:
+    """Every path that covers this one, for looking up among many."""
+    return EVERYTHING, *accumulate(path.split("/"), "{}/{}".format)
 
 
 def within(outers: Iterable[str], inner: str) -> bool:

@@ -1,31 +1,36 @@
-"""Finding operations. Subjects load one by one, so a CLI call pays only for those ahead of its own."""
+"""Finding operations. A CLI call imports only the subject that has its own."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from importlib import import_module
 from typing import Any
 
 from goalroom.core.refusal import Refusal
 from goalroom.ops.base.declare import Operation, declared
 
-_BUSIEST = ("goals", "todos", "resolving", "delegation", "seats", "policy")
+_FOLDER = os.path.dirname(os.path.dirname(__file__))
 
 
-def _load_subjects() -> Iterator[None]:
-    files = os.listdir(os.path.dirname(os.path.dirname(__file__)))
-    subjects = sorted(file.removesuffix(".py") for file in files if file.endswith(".py") and file[0] != "_")
-    for subject in dict.fromkeys([*_BUSIEST, *subjects]):
-        import_module(f"goalroom.ops.{subject}")
-        yield
+def _subjects() -> list[str]:
+    return sorted(file[:-3] for file in os.listdir(_FOLDER) if file.endswith(".py") and file[0] != "_")
+
+
+def _defines(subject: str, name: str) -> bool:
+    """Reading a subject takes a hundredth of the time that importing it does."""
+    with open(os.path.join(_FOLDER, f"{subject}.py"), encoding="utf-8") as source:
+        return f"\ndef {name}(" in source.read()
 
 
 def operations() -> dict[str, Operation[..., Any]]:
-    list(_load_subjects())
+    for subject in _subjects():
+        import_module(f"goalroom.ops.{subject}")
     return dict(sorted(declared.items()))
 
 
 def find(name: str) -> Operation[..., Any]:
-    if name in declared or any(name in declared for _ in _load_subjects()):
+    if name not in declared and (subject := next((s for s in _subjects() if _defines(s, name)), None)):
+        import_module(f"goalroom.ops.{subject}")
+    if name in declared or name in operations():
         return declared[name]
     step = suggest(name, declared) or "`goalroom call --list` names them all."
     raise Refusal("unknown_tool", f"There is no operation called {name[:64]!r}.", step)

@@ -252,6 +252,19 @@ def verify_checkout(
     return verified._replace(content=content)
 
 
+class _Edited:
+    """The paths that hooks have seen written in a worktree. Most runs of the checks ask about none."""
+
+    def __init__(self, call: Call, root: str) -> None:
+        self._store, self._root = call.store, root
+
+    def __contains__(self, path: object) -> bool:
+        from goalroom.workspace.writes.words import as_text
+
+        with self._store.read() as tx:
+            return tx.first(EDITS, "root = ? AND path = ?", self._root, as_text(str(path))) is not None
+
+
 def _run(call: Call, root: str, commands: tuple[str, ...], todo_id: str | None) -> Verified:
     with call.writing() as tx:
         # Sealed first, so that a caller cannot watch a check fail and then drop it. It is no change to
@@ -260,14 +273,13 @@ def _run(call: Call, root: str, commands: tuple[str, ...], todo_id: str | None) 
             tx.put(TODOS, replace(todo, sealed=True))
             tx.goal_id, tx.about = todo.goal_id, f"TODO {todo.path} sealed"
         settings, leftovers = call.settings, leftovers_in(call, root)
-        edited = tx.connection.execute("SELECT DISTINCT path FROM edits WHERE root = ?", (root,))
     anchor = lineage.Anchor(call.place.state, lineage.Above(os.getpid()))
     try:
         outcome = workspace.checks.run_checks(
             call.place.worktree(root),
             commands,
             leftovers=tuple(leftovers.items()),
-            edited=frozenset(path for (path,) in edited),
+            edited=_Edited(call, root),
             timeout_s=settings.check_timeout_s,
             env_names=settings.check_env,
             sandboxed=call.caller.sandboxed,
