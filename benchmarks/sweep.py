@@ -71,7 +71,7 @@ class Watch:
         return {name: statistics.median(lap[name] for lap in warm if name in lap) for name in warm[-1]}
 
 
-def operations(kind: type[interfaces.Python], root: Path) -> Times:
+def timed_tour(kind: type[interfaces.Python], route: Callable[[tour.Act, Path], None], root: Path) -> Times:
     with ExitStack() as stack:
         interface, watch = kind(root, stack), Watch()
 
@@ -81,10 +81,12 @@ def operations(kind: type[interfaces.Python], root: Path) -> Times:
             return interface.in_process(seat, name, arguments)
 
         for _ in watch.laps():
-            tour.lap(act, root)
-        if kind is interfaces.Cli:  # Once and last, since it takes the history out of the others' way.
-            tour.upkeep(act, root)
-        times = watch.medians()
+            route(act, root)
+        return watch.medians()
+
+
+def operations(kind: type[interfaces.Python], root: Path) -> Times:
+    times = timed_tour(kind, tour.lap, root)
     if missing := set(filter(kind.has, catalog.operations())) - {*times, *tour.WHOLE_STORE}:
         sys.exit(f"The tour in benchmarks/tour.py leaves out: {', '.join(sorted(missing))}.")
     return times
@@ -123,6 +125,7 @@ INTERFACES: dict[str, Callable[[Path], Times]] = {
     "Python": partial(operations, interfaces.Python),
     "MCP": partial(operations, interfaces.Mcp),
     "CLI": partial(operations, interfaces.Cli),
+    "upkeep": partial(timed_tour, interfaces.Cli, tour.upkeep),  # Last, since it archives the history.
 }
 
 
@@ -135,7 +138,7 @@ def measure(name: str, shape: Shape, chosen: list[str]) -> dict[str, Times]:
 
 
 def summary(small: Times, large: Times, shown: int | None) -> tuple[str, str, str]:
-    ratios = {name: large[name] / small[name] for name in large if name not in tour.WHOLE_STORE}
+    ratios = {name: large[name] / small[name] for name in large}
     grown = [name for name, ratio in ratios.items() if ratio > FLAT and large[name] - small[name] > NOISE_MS]
     worst = (
         f"`{name}` {rig.figure(large[name])} ms ({ratios[name]:,.1f}x)"

@@ -15,7 +15,7 @@ Act = Callable[..., dict]
 
 SEATS = ("lead", "w0", "w1", "oracle")
 CHECK = "true"
-WHOLE_STORE = ("export_store", "compact_store")
+WHOLE_STORE = ("zob_coms_readiness", "export_store", "compact_store")
 """Upkeep that reads everything by its nature."""
 
 
@@ -34,6 +34,7 @@ def lap(act: Act, root: Path) -> None:
 
 
 def upkeep(act: Act, root: Path) -> None:
+    act("lead", "zob_coms_readiness")
     act("user", "export_store", path=str(root / ".git/export.jsonl"))
     act("user", "compact_store")
 
@@ -159,7 +160,7 @@ def _pool(act: Act, root: Path) -> None:
 
 
 def _views(act: Act, root: Path) -> None:
-    for view in "get_goal", "get_goals", "get_goal_todos", "get_peers", "zob_coms_readiness":
+    for view in "get_goal", "get_goals", "get_goal_todos", "get_peers":
         act("lead", view)
     for view in "status", "hud", "log", "stats", "policy", "seats", "team", "waits", "overview":
         act("user", f"get_{view}")

@@ -191,3 +191,33 @@ def test_line_endings_count_as_git_would_commit_them(tree):
     digest = snapshot(tree.place)
     tree.write("src/app.py", "one\r\n")
     assert snapshot(tree.place) == digest
+
+
+def test_remembered_hashes_of_untracked_files_never_change_a_digest(tree, monkeypatch):
+    (run := tree.root / ".git/goalroom/run").mkdir(parents=True)
+    for name in "same", "edited", "deleted", "ignored_later", "tracked_later", "folder_later", "run_later":
+        tree.write(f"new/{name}", f"{name}\n")
+
+    def edit_in_place():
+        before = (file := tree.root / "new/edited").stat()
+        file.write_text("EDITED\n")
+        os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+    changes = [
+        lambda: None,
+        edit_in_place,
+        (tree.root / "new/deleted").unlink,
+        lambda: tree.write(".gitignore", "ignored_later\n"),
+        lambda: tree.git("add", "new/tracked_later"),
+        lambda: ((tree.root / "new/folder_later").unlink(), tree.write("new/folder_later/inner")),
+        lambda: (tree.root / "new/run_later").chmod(0o755),
+        lambda: tree.git("prune", "--expire=now"),
+        lambda: next(run.iterdir()).write_text("damaged"),
+    ]
+    for change in changes:
+        change()
+        with monkeypatch.context() as patch:
+            patch.setattr("goalroom.workspace.content.MANY_UNTRACKED", 1)
+            remembered = snapshot(tree.place)
+        assert len(list(run.iterdir())) == 1
+        assert remembered == snapshot(tree.place)

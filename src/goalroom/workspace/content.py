@@ -9,7 +9,9 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from typing import NamedTuple
 
+from goalroom.core.hashing import text_hash
 from goalroom.core.paths import within
+from goalroom.core.refusal import Refusal
 from goalroom.workspace import git
 from goalroom.workspace.place import Place, locate
 
@@ -31,6 +33,7 @@ TOOL_CACHES = (
     ".tox",
 )
 GITLINK = "160000"
+MANY_UNTRACKED = 500
 
 # Each of these, set otherwise by the user, lets git overlook an edit or write beside the real index.
 _SETTINGS = (
@@ -75,6 +78,10 @@ class Index:
         if paths:
             self.git("update-index", option, "-z", "--stdin", fields=paths)
 
+    def add(self, files: list[str]) -> None:
+        if files:  # `--remove` forgives a file that a peer deleted since it was listed.
+            self.git("update-index", "--add", "--remove", "--replace", "-z", "--stdin", fields=files)
+
     def put(self, entries: list[Entry]) -> None:
         if entries:
             lines = (f"{mode} {blob}\t{path}" for mode, blob, path in entries)
@@ -82,22 +89,34 @@ class Index:
 
 
 @contextmanager
-def private_index(place: Place) -> Iterator[Index]:
+def private_index(place: Place, copy_of: str | None = None) -> Iterator[Index]:
+    """A copy keeps its file's time, by which git knows the entries that are too recent to trust."""
     try:
         with tempfile.TemporaryDirectory(prefix="goalroom-") as folder:
-            yield Index(place, os.path.join(folder, "index"))
+            index = Index(place, os.path.join(folder, "index"))
+            if copy_of:
+                with suppress(FileNotFoundError):
+                    shutil.copy2(copy_of, index.file)
+            yield index
     except OSError as error:
         raise git.failure(str(error)) from None
 
 
 def snapshot(place: Place, leftovers: Leftovers = ()) -> str:
     """The digest of tracked and untracked files, less ignored ones, caches, leftovers and our own."""
-    with private_index(place) as index:
-        if place.git_dir:
-            # The copy spares git from reading unchanged files. It keeps its time, by which git knows
-            # the entries that are too recent to trust.
-            with suppress(FileNotFoundError):
-                shutil.copy2(os.path.join(place.git_dir, "index"), index.file)
+    try:
+        return _snapshot(place, leftovers)
+    except Refusal:
+        if not os.path.exists(_memo_of(place)):
+            raise
+    with suppress(OSError):  # It may name blobs that git has pruned since.
+        os.unlink(_memo_of(place))
+    return _snapshot(place, leftovers)
+
+
+def _snapshot(place: Place, leftovers: Leftovers) -> str:
+    # Starting from the user's index spares git from reading unchanged files.
+    with private_index(place, place.git_dir and os.path.join(place.git_dir, "index")) as index:
         listing = "\0" + index.git("ls-files", "-z", "-v", "--stage")
         index.update("--force-remove", _never_content(place, listing))
         _reveal_hidden(index, listing)
@@ -188,11 +207,28 @@ def _add_untracked(index: Index) -> list[str]:
     caches = (f"--exclude={name}" for name in TOOL_CACHES)
     others = git.split(index.git("ls-files", "-z", "--others", "--exclude-standard", *caches))
     own = _own(index.place)
-    paths = [path for path in others if not within(own, path)]
-    if files := [path for path in paths if not path.endswith("/")]:
-        # `--remove` forgives a file that a peer deleted since the listing.
-        index.git("update-index", "--add", "--remove", "--replace", "-z", "--stdin", fields=files)
+    paths = [path for path in others if not (path.startswith(own) and within(own, path))]
+    files = [path for path in paths if not path.endswith("/")]
+    if len(files) < MANY_UNTRACKED:
+        index.add(files)
+    else:
+        index.git("update-index", "-z", "--index-info", fields=_remembered(index.place, files))
     return [path.removesuffix("/") for path in paths if path.endswith("/")]
+
+
+def _remembered(place: Place, files: list[str]) -> list[str]:
+    """Index entries for untracked files. An index of their own spares git from reading the unchanged ones."""
+    kept = _memo_of(place)
+    with private_index(place, kept) as memo:
+        memo.update("--force-remove", list(set(git.split(memo.git("ls-files", "-z"))).difference(files)))
+        memo.add(files)
+        with suppress(OSError):  # Looking at a project must not create its state folder.
+            os.replace(shutil.copy2(memo.file, f"{kept}.{os.urandom(4).hex()}"), kept)
+        return git.split(memo.git("ls-files", "-z", "--stage"))
+
+
+def _memo_of(place: Place) -> str:
+    return os.path.join(place.state, "run", f"untracked-{text_hash(ascii(place.root))[:12]}")
 
 
 def _nested(place: Place, path: str) -> Entry | None:

@@ -1,7 +1,9 @@
-"""Finding operations. A CLI call imports only the subject that has its own."""
+"""Finding operations. A CLI call imports only the module that has its own."""
 
 import os
+import re
 from collections.abc import Iterable
+from functools import cache
 from importlib import import_module
 from typing import Any
 
@@ -9,30 +11,34 @@ from goalroom.core.refusal import Refusal
 from goalroom.ops.base.declare import Operation, declared
 
 _FOLDER = os.path.dirname(os.path.dirname(__file__))
+_DECLARATION = rb"(?s)\n@(?:query|mutation|procedure)\(.*?\ndef (\w+)"
 
 
-def _subjects() -> list[str]:
-    return sorted(file[:-3] for file in os.listdir(_FOLDER) if file.endswith(".py") and file[0] != "_")
-
-
-def _defines(subject: str, name: str) -> bool:
-    """Reading a subject takes a hundredth of the time that importing it does."""
-    with open(os.path.join(_FOLDER, f"{subject}.py"), encoding="utf-8") as source:
-        return f"\ndef {name}(" in source.read()
+@cache
+def _modules() -> dict[str, str]:
+    """The module of each operation. Reading them all takes a tenth of the time that importing does."""
+    found = {}
+    for folder, inner, files in os.walk(_FOLDER):
+        inner[:] = [name for name in inner if name != "__pycache__"]
+        package = f"goalroom.ops{folder.removeprefix(_FOLDER).replace(os.sep, '.')}"
+        for file in files:
+            if file.endswith(".py"):
+                with open(os.path.join(folder, file), "rb") as source:
+                    names = re.findall(_DECLARATION, source.read())
+                found |= {name.decode(): f"{package}.{file[:-3]}" for name in names}
+    return found
 
 
 def operations() -> dict[str, Operation[..., Any]]:
-    for subject in _subjects():
-        import_module(f"goalroom.ops.{subject}")
-    return dict(sorted(declared.items()))
+    return {name: find(name) for name in sorted(_modules())}
 
 
 def find(name: str) -> Operation[..., Any]:
-    if name not in declared and (subject := next((s for s in _subjects() if _defines(s, name)), None)):
-        import_module(f"goalroom.ops.{subject}")
-    if name in declared or name in operations():
+    if name not in declared and name in _modules():
+        import_module(_modules()[name])
+    if name in declared:
         return declared[name]
-    step = suggest(name, declared) or "`goalroom call --list` names them all."
+    step = suggest(name, _modules()) or "`goalroom call --list` names them all."
     raise Refusal("unknown_tool", f"There is no operation called {name[:64]!r}.", step)
 
 
