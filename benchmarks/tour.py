@@ -62,7 +62,7 @@ def _people(act: Act, root: Path) -> None:
     act("user", "note_move", seat="spare", move="start")
     act("lead", "account_turn", tokens=100, seconds=1)
     act("lead", "pause_goal", pause_reason="Lunch")
-    act("user", "resume_goal", resume_reason="Back")
+    act("lead", "resume_goal", resume_reason="Back")
 
 
 def _plan(act: Act, root: Path) -> None:

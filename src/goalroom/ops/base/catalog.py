@@ -17,7 +17,7 @@ _DECLARATION = rb"(?s)\n@(?:query|mutation|procedure)\(.*?\ndef (\w+)"
 @cache
 def _modules() -> dict[str, str]:
     """The module of each operation. Reading them all takes a tenth of the time that importing does."""
-    found = {}
+    found: dict[str, str] = {}
     for folder, inner, files in os.walk(_FOLDER):
         inner[:] = [name for name in inner if name != "__pycache__"]
         package = f"goalroom.ops{folder.removeprefix(_FOLDER).replace(os.sep, '.')}"
