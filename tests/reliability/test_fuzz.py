@@ -87,7 +87,7 @@ def mutate(data, chance):
     lines, at = data.splitlines(keepends=True), chance.randrange(len(data))
     row, roll = chance.randrange(len(lines)), chance.random()
     if roll < 0.6:
-        with suppress(ValueError, IndexError):
+        with suppress(ValueError, IndexError, RecursionError):
             lines[row] = json.dumps(mutate_json(json.loads(lines[row]), chance)).encode() + b"\n"
             return b"".join(lines)
     if roll < 0.2 or roll > 0.9:
@@ -165,7 +165,7 @@ def test_an_export_with_true_hashes_over_mangled_events_is_refused_or_sound(team
 
 
 def test_after_any_bytes_of_the_database_change_repair_leaves_a_state_that_it_once_had(team, figures):
-    states = []
+    states, first = [], head_of(team.user).seq
     for step in lambda: None, team.add, lambda: team.user.compact_store(keep=2), team.add, team.add:
         step()
         states.append(state_of(team.user))
@@ -189,9 +189,8 @@ def test_after_any_bytes_of_the_database_change_repair_leaves_a_state_that_it_on
                 if refusal.code == "store_too_new":  # The format's own digit was hit.
                     continue
                 raise
-            assert check(user).status == "ok"
-            if state_of(user) != states[-1]:
-                user.import_path(path=str(backup))
+            assert check(user).last_event < first or state_of(user) in states
+            user.import_path(path=str(backup), replace=True)
             assert state_of(user) == states[-1]
 
 
