@@ -1,12 +1,15 @@
 """Goalroom beside its peers: `uv run python -m benchmarks [--write | ROW...]`. Exits with 1 on a miss."""
 
 import argparse
+import shutil
 import sys
 from collections.abc import Iterator
 
-from benchmarks import chart, peers, rig
-from benchmarks.rows import ROWS, Row
+from benchmarks import chart, peers, rig, rows
+from benchmarks.dashboard import dashboard
+from benchmarks.rows import Row
 
+ROWS = {**rows.ROWS, "dashboard": dashboard}
 VERDICTS = {True: "yes", False: "**no**", None: ""}
 
 
@@ -19,6 +22,8 @@ def main() -> int:
         parser.error(f"No such row: {', '.join(unknown)}. The rows are: {', '.join(ROWS)}.")
     if options.write and options.rows:
         parser.error("--write takes every row, so that the page shows one run.")
+    if "dashboard" in (options.rows or ROWS) and not shutil.which("chromium"):
+        parser.error("The row `dashboard` needs chromium on PATH.")
     peers.install()
     measured: list[Row] = []
 

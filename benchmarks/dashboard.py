@@ -3,17 +3,15 @@
 import random
 import shutil
 import statistics
-import subprocess
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
-import psutil
 from playwright.sync_api import Page, sync_playwright
 
 from benchmarks import stores
-from benchmarks.rig import GOALROOM, race
+from benchmarks.interfaces import served
+from benchmarks.rig import race
 from benchmarks.rows import Row, at_most, within
 from goalroom import Goalroom
 
@@ -35,24 +33,12 @@ def _value(page: Page, expression: str) -> float:
     return page.wait_for_function(f"() => {expression}", polling=50).json_value()
 
 
-@contextmanager
-def _served(root: Path) -> Iterator[tuple[str, psutil.Process]]:
-    with psutil.Popen([GOALROOM, "dashboard"], cwd=root, stdout=subprocess.PIPE, text=True) as server:
-        try:
-            yield server.stdout.readline().split()[-1], server
-        finally:
-            server.terminate()
-
-
 def dashboard(folder: Path) -> Iterator[Row]:
     with (
         sync_playwright() as playwright,
         playwright.chromium.launch(executable_path=shutil.which("chromium")) as browser,
     ):
-        large = stores.kept(
-            folder, "aged", lambda: stores.history(stores.project(folder, 100_000), 1_000_000)
-        )
-        yield from first_paint(browser.new_page(), stores.project(folder, 100), large)
+        yield from first_paint(browser.new_page(), stores.project(folder, 100), stores.aged(folder))
         yield from changes(browser.new_page(), stores.project(folder, 1))
 
 
@@ -64,7 +50,7 @@ def first_paint(page: Page, small: Path, large: Path) -> Iterator[Row]:
         timing = 'performance.getEntriesByType("navigation").map((n) => n.responseEnd - n.requestStart)[0]'
         return lambda: page.goto(link) and page.evaluate(timing)
 
-    with _served(small) as (small_link, _), _served(large) as (large_link, _):
+    with served(small) as (small_link, _), served(large) as (large_link, _):
         for work, measure in ("first paint", paint), ("the server's part of it", answer):
             ms = race({"small": measure(small_link), "large": measure(large_link)}, rounds=3, calls=5)
             name = f"Dashboard, 100,000 TODOs, 1,000,000 events: {work}"
@@ -101,7 +87,7 @@ def changes(page: Page, root: Path) -> Iterator[Row]:
         ms = statistics.quantiles(map(sample, range(SAMPLES)), n=10)[-1]
         return at_most(f"Dashboard shows {what}, 90th percentile", ms, "ms", 250)
 
-    with _served(root) as (link, server), Goalroom(root, seat="lead") as lead:
+    with served(root) as (link, server), Goalroom(root, seat="lead") as lead:
         page.goto(link)
         yield row("a write", write)
         yield row("a seat that ended", leave)

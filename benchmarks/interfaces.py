@@ -1,12 +1,12 @@
 """The ways into a project. Each calls the operations that it has, and gives their results."""
 
 import json
-import re
 import subprocess
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from urllib.request import urlopen
+
+import psutil
 
 from benchmarks import rig, tour
 from goalroom import Goalroom
@@ -95,20 +95,16 @@ def hooks(root: Path, seat: str, peers: tuple[str, ...]) -> Iterator[Hooks]:
         for name in peers:
             peer = stack.enter_context(Goalroom(root, seat=name, hold=True))
             peer.claim_boundary(title="Work", paths=[name])
-        yield Hooks(root, stack.enter_context(rig.server(root, seat, "claude-code")))
+        server = stack.enter_context(rig.server(root, seat, "claude-code"))
+        server.request("tools/list", {})
+        yield Hooks(root, server)
 
 
 @contextmanager
-def dashboard(root: Path) -> Iterator[Callable[[], bytes]]:
-    """Gives a function that fetches the whole page."""
-    with subprocess.Popen([rig.GOALROOM, "dashboard"], cwd=root, stdout=subprocess.PIPE, text=True) as server:
-        link = re.search(r"http://\S+", server.stdout.readline())[0]
-
-        def fetch() -> bytes:
-            with urlopen(link) as response:
-                return response.read()
-
+def served(root: Path) -> Iterator[tuple[str, psutil.Process]]:
+    """The dashboard's link, and its process."""
+    with psutil.Popen([rig.GOALROOM, "dashboard"], cwd=root, stdout=subprocess.PIPE, text=True) as server:
         try:
-            yield fetch
+            yield server.stdout.readline().split()[-1], server
         finally:
             server.terminate()

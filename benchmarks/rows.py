@@ -123,11 +123,10 @@ def _per_call_work(lead: Client, worker: Client) -> dict[str, Callable[[], float
 
 
 def flat(folder: Path) -> Iterator[Row]:
-    aged = stores.kept(folder, "aged", lambda: stores.history(stores.project(folder, 100_000), 1_000_000))
     with ExitStack() as stack:
         small, large = (
             _per_call_work(*(stack.enter_context(server(root, seat)) for seat in ("lead", "w0")))
-            for root in (stores.project(folder, 100), aged)
+            for root in (stores.project(folder, 100), stores.aged(folder))
         )
         for name in small:
             ms = race({"small": small[name], "large": large[name]})
@@ -285,7 +284,7 @@ def start(folder: Path) -> Iterator[Row]:
     script = "import gc, os; gc.disable(); import mcp.server.lowlevel; os._exit(0)"
     importing = timed(lambda: run(sys.executable, "-c", script))
     ours, theirs = until_listed(lambda: server(root, "lead")), until_listed(peer.server)
-    ms = race({"ours": ours, "import": importing, "backlog": theirs}, calls=2)
+    ms = race({"ours": ours, "import": importing, "backlog": theirs}, calls=1)
     yield within("MCP start, to the tool list", ms["ours"], "importing the SDK", ms["import"], 1.15)
     yield faster("MCP start, to the tool list", ms["ours"], "Backlog.md", ms["backlog"], None)
 

@@ -90,6 +90,10 @@ def _repeat(root: Path, kind: str, count: int, write: Callable[[Transaction, int
                     tx.append_event("lead", kind)
 
 
+def aged(folder: Path) -> Path:
+    return kept(folder, "aged", lambda: history(project(folder, 100_000), 1_000_000))
+
+
 def history(root: Path, events: int) -> Path:
     """Renames until the log is this long, each with its receipt."""
     with Goalroom(root, seat="lead") as lead:

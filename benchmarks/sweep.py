@@ -13,6 +13,7 @@ from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple, TypeVar
+from urllib.request import urlopen
 
 from benchmarks import interfaces, rig, stores, tour
 from goalroom.ops.base import catalog
@@ -55,9 +56,9 @@ class Watch:
     def __init__(self) -> None:
         self._laps: list[Times] = []
 
-    def laps(self) -> Iterator[None]:
+    def laps(self, most: int = MAX_LAPS) -> Iterator[None]:
         deadline = time.monotonic() + LAPS_S
-        while len(self._laps) < MAX_LAPS and time.monotonic() < deadline:
+        while len(self._laps) < most and time.monotonic() < deadline:
             self._laps.append(defaultdict(float))
             yield
 
@@ -71,7 +72,9 @@ class Watch:
         return {name: statistics.median(lap[name] for lap in warm if name in lap) for name in warm[-1]}
 
 
-def timed_tour(kind: type[interfaces.Python], route: Callable[[tour.Act, Path], None], root: Path) -> Times:
+def timed_tour(
+    kind: type[interfaces.Python], route: Callable[[tour.Act, Path], None], laps: int, root: Path
+) -> Times:
     with ExitStack() as stack:
         interface, watch = kind(root, stack), Watch()
 
@@ -80,13 +83,13 @@ def timed_tour(kind: type[interfaces.Python], route: Callable[[tour.Act, Path], 
                 return watch.time(name, partial(interface.call, seat, name, arguments))
             return interface.in_process(seat, name, arguments)
 
-        for _ in watch.laps():
+        for _ in watch.laps(laps):
             route(act, root)
         return watch.medians()
 
 
 def operations(kind: type[interfaces.Python], root: Path) -> Times:
-    times = timed_tour(kind, tour.lap, root)
+    times = timed_tour(kind, tour.lap, MAX_LAPS, root)
     if missing := set(filter(kind.has, catalog.operations())) - {*times, *tour.WHOLE_STORE}:
         sys.exit(f"The tour in benchmarks/tour.py leaves out: {', '.join(sorted(missing))}.")
     return times
@@ -112,7 +115,11 @@ def hooks(root: Path) -> Times:
 
 
 def web(root: Path) -> Times:
-    with interfaces.dashboard(root) as fetch:
+    def fetch() -> bytes:
+        with urlopen(link) as response:
+            return response.read()
+
+    with interfaces.served(root) as (link, _):
         watch = Watch()
         for _ in watch.laps():
             watch.time("the page", fetch)
@@ -125,7 +132,7 @@ INTERFACES: dict[str, Callable[[Path], Times]] = {
     "Python": partial(operations, interfaces.Python),
     "MCP": partial(operations, interfaces.Mcp),
     "CLI": partial(operations, interfaces.Cli),
-    "upkeep": partial(timed_tour, interfaces.Cli, tour.upkeep),  # Last, since it archives the history.
+    "upkeep": partial(timed_tour, interfaces.Cli, tour.upkeep, 1),  # Last, since it archives history.
 }
 
 
