@@ -13,7 +13,7 @@ from typing import NamedTuple, Protocol
 
 from goalroom.core.network import SECRET_SETTINGS
 from goalroom.core.refusal import LATER, Refusal, invalid
-from goalroom.workspace import sandbox
+from goalroom.workspace import borrowing, sandbox
 from goalroom.workspace.place import Place
 
 TAIL_BYTES = 2048
@@ -57,6 +57,8 @@ def run_command(place: Place, command: str, terms: Terms) -> Run:
     argv = _words(command)
     names = BUILD_VARIABLES.union(terms.env_names).difference(SECRET_SETTINGS)
     env = {name: value for name, value in os.environ.items() if name in names} | {"GOALROOM_CHECK": "1"}
+    argv[0] = borrowing.program(place, argv[0])
+    env |= borrowing.python_path(place, env, argv[0])
     if not terms.sandboxed:
         return _watch(place, command, argv, env, terms)
     with tempfile.TemporaryDirectory(prefix="goalroom-", ignore_cleanup_errors=True) as folder:

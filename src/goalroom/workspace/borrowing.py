@@ -1,0 +1,82 @@
+"""What a new worktree borrows from the checkout that has the installed tools."""
+
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from goalroom.core.checks import words
+from goalroom.workspace import git
+from goalroom.workspace.place import Place, locate
+
+# From a folder of programs to its packages: an environment's own, or those behind pyenv's shims.
+_SITES = ("lib/python*/site-packages", "versions/*/lib/python*/site-packages")
+
+
+def program(place: Place, name: str) -> str:
+    """An ignored program, such as .venv/bin/pytest, is the main checkout's if this worktree has none."""
+    if "/" not in name or not place.common_dir or Path(place.root, name).exists():
+        return name
+    main = os.path.dirname(place.common_dir)
+    lent = os.path.join(main, name)
+    # A tracked script that the work has deleted must stay missing.
+    return lent if shutil.which(lent) and _is_ignored(locate(main), name) else name
+
+
+def python_path(place: Place, env: Mapping[str, str], program: str = "") -> dict[str, str]:
+    """The variable, if one is needed, that has Python import this worktree's code.
+
+    An editable install names the checkout in which it was made. Left so, tests here would pass or fail
+    on the code there.
+    """
+    given = [entry for entry in env.get("PYTHONPATH", "").split(os.pathsep) if entry]
+    folders = [os.path.dirname(program), *env.get("PATH", "").split(os.pathsep)]
+    prefixes = {Path(place.root, folder).parent for folder in folders if folder}
+    prefixes |= {Path(prefix) for name in ("VIRTUAL_ENV", "CONDA_PREFIX") if (prefix := env.get(name))}
+    installed = [source for prefix in sorted(prefixes) for source in _editable_sources(prefix)]
+    own = [twin for source in given + installed if (twin := _twin(place, source))]
+    return {"PYTHONPATH": os.pathsep.join(dict.fromkeys(own + given))} if own else {}
+
+
+def missing(place: Place, command: str) -> str | None:
+    """Says so, with a remedy, if a check's program is not on PATH."""
+    name, *arguments = words(command)
+    if "/" in name or shutil.which(name):
+        return None
+    for folder in (".venv/bin", "venv/bin", "node_modules/.bin"):
+        if shutil.which(name, path=os.path.join(place.root, folder)):
+            return (
+                f"{name} is not on PATH. Use `{shlex.join([f'{folder}/{name}', *arguments])}` as the check."
+            )
+    return f"{name} is not on PATH. Install it, or activate its environment before you start an agent."
+
+
+def _is_ignored(place: Place, path: str) -> bool:
+    return bool(git.run(place, "ls-files", "--others", "--ignored", "--exclude-standard", "--", path))
+
+
+def _editable_sources(prefix: Path) -> Iterator[str]:
+    """These files are read and never run, since a sandboxed agent may have written them."""
+    for site in (site for pattern in _SITES for site in prefix.glob(pattern)):
+        for file in site.glob("*.pth"):
+            yield from (line.rstrip() for line in _text(file).splitlines() if os.path.isabs(line))
+        for file in site.glob("__editable___*_finder.py"):  # What setuptools writes for a flat layout.
+            for mapping in re.findall(r"^MAPPING\b.*", _text(file), re.MULTILINE):
+                yield from map(os.path.dirname, re.findall(r": '(/[^']+)'", mapping))
+
+
+def _text(file: Path) -> str:
+    return file.read_text("utf-8-sig", errors="replace") if os.access(file, os.R_OK) else ""
+
+
+def _twin(place: Place, folder: str) -> str | None:
+    """The same folder in this worktree, if it is source in another worktree of the project."""
+    if not (place.common_dir and os.path.isabs(folder) and os.path.isdir(folder)):
+        return None
+    other = locate(folder)
+    if other.common_dir != place.common_dir or other.root == place.root:
+        return None
+    twin = os.path.normpath(os.path.join(place.root, os.path.relpath(os.path.realpath(folder), other.root)))
+    return twin if os.path.isdir(twin) else None

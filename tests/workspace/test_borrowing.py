@@ -1,0 +1,64 @@
+"""Checks in a worktree that has none of the main checkout's ignored files."""
+
+import os
+import venv
+
+import pytest
+
+from goalroom.workspace.borrowing import missing
+from tests.workspace.conftest import Repo
+from tests.workspace.test_checks import check
+
+TEST = "python -P -c 'import app; print(app.WORD)'"
+# The two ways in which build tools install a project as editable.
+FINDER = """
+import sys
+from importlib.util import spec_from_file_location
+MAPPING: dict[str, str] = {{'app': '{src}/app'}}
+class Finder:
+    def find_spec(name, path, target=None):
+        return spec_from_file_location(name, MAPPING[name] + '.py') if name in MAPPING else None
+sys.meta_path.append(Finder)
+"""
+INSTALLS = {
+    "path": {"app.pth": "{src}\n"},
+    "finder": {"app.pth": "import __editable___app_finder\n", "__editable___app_finder.py": FINDER},
+}
+
+
+@pytest.fixture(params=INSTALLS)
+def worktree(request, tree, scratch):
+    tree.write("src/app.py", "WORD = 'main'\n")
+    tree.write(".gitignore", ".venv/\n")
+    tree.write("test.sh", "#!/bin/sh\n").chmod(0o755)
+    tree.commit()
+    venv.create(tree.root / ".venv", symlinks=True)
+    (site,) = tree.root.glob(".venv/lib/python*/site-packages")
+    for name, text in INSTALLS[request.param].items():
+        (site / name).write_text(text.format(src=tree.root / "src"))
+    tree.git("worktree", "add", "--detach", str(scratch / "ann"))
+    other = Repo(scratch / "ann")
+    other.write("src/app.py", "WORD = 'work'\n")
+    return other
+
+
+def printed(repo, command):
+    return check(repo, command).runs[0].tail.strip()
+
+
+def test_an_editable_install_does_not_hide_the_work(tree, worktree, monkeypatch):
+    monkeypatch.setenv("PATH", f"{tree.root}/.venv/bin:{os.environ['PATH']}")
+    assert (printed(tree, TEST), printed(worktree, TEST)) == ("main", "work")
+
+
+def test_only_an_ignored_program_is_borrowed(worktree):
+    assert printed(worktree, f".venv/bin/{TEST}") == "work"
+    (worktree.root / "test.sh").unlink()
+    assert check(worktree, "./test.sh").runs[0].exit_code == 127
+
+
+def test_a_program_in_an_inactive_environment_is_pointed_out(tree):
+    tree.write(".venv/bin/testing-tool").chmod(0o755)
+    assert "`.venv/bin/testing-tool -q`" in missing(tree.place, "testing-tool -q")
+    assert "Install it" in missing(tree.place, "another-tool")
+    assert missing(tree.place, "git status") is None
