@@ -3,7 +3,7 @@
 import re
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, ParamSpec, TypeVar
 
 import click
@@ -127,4 +127,21 @@ def report(refusal: Refusal, *, as_json: bool) -> None:
     if tail := refusal.details.get("tail"):
         click.echo(plain_lines(tail), err=True)
     click.echo(f"{click.style(refusal.code, fg='red', bold=True)}: {plain(refusal.message)}", err=True)
-    click.echo(f"{click.style('next', bold=True)}: {plain(refusal.next)}", err=True)
+    click.echo(f"{click.style('next', bold=True)}: {next_step(refusal.next)}", err=True)
+
+
+def next_step(step: str) -> str:
+    """The step in words for whoever ran this command: an agent's shell gets the names of its tools."""
+    from goalroom.cli.steps import for_user
+
+    with suppress(Refusal):  # Opening the session may be what was refused.
+        if session().seat or session().agent:
+            return plain(step)
+    return plain(for_user(step))
+
+
+def warn_if_missing(check: str) -> None:
+    from goalroom.workspace.borrowing import missing
+
+    if problem := missing(session().place, check):
+        click.echo(f"{click.style('warning', fg='yellow', bold=True)}: {plain(problem)}", err=True)

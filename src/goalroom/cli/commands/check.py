@@ -1,7 +1,16 @@
 import click
 
 from goalroom.cli import views
-from goalroom.cli.common import as_option, goal_options, json_option, plain, plain_lines, run, show
+from goalroom.cli.common import (
+    as_option,
+    goal_options,
+    json_option,
+    plain,
+    plain_lines,
+    run,
+    show,
+    warn_if_missing,
+)
 from goalroom.cli.todo_refs import complete_todo, ref
 from goalroom.ops import checks, policy
 
@@ -34,6 +43,7 @@ def allow(cmd: str, required: bool) -> None:
         result,
         f"Approved `{plain(cmd)}`, with any further arguments. It runs code that agents wrote, as you.",
     )
+    warn_if_missing(cmd)
 
 
 @command.command()

@@ -4,7 +4,7 @@ from typing import get_args
 
 import click
 
-from goalroom.cli.common import plain, run, session
+from goalroom.cli.common import plain, run, session, warn_if_missing
 from goalroom.cli.wiring import dry_run_option, host_option, print_changes, print_problem
 from goalroom.core.checks import check_runnable
 from goalroom.core.seats import ONLY_USER, check_role
@@ -87,6 +87,7 @@ def _require(checks: tuple[str, ...], required: tuple[str, ...], dry_run: bool) 
             run(policy.allow_check, command=check, required=True)
     for check in dict.fromkeys(required + checks):
         click.echo(f"Every goal {'would have to' if dry_run else 'must'} pass `{plain(check)}`.")
+        warn_if_missing(check)
     if not required + checks:
         example = suggested_check(session().place.root) or "CMD"
         click.echo(f"No check is required yet. Add one with `goalroom init --check '{example}'`. {_RISK}")
