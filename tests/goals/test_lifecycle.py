@@ -129,12 +129,9 @@ def test_a_spent_budget_limits_the_goal_until_the_user_renews_it(project, unit):
 def test_activation_modes(project):
     assert (
         project.cli("goal mode").stdout.strip()
-        == "validation: assistant proposes /goal for long work and asks confirmation"
+        == "validation: for long work, the agent offers to start a goal and waits for a yes"
     )
-    assert (
-        ACTIVATION_TEXT["auto"]
-        == "auto: assistant may create /goal automatically for clearly long multi-step work"
-    )
+    assert ACTIVATION_TEXT["auto"] == "auto: the agent may start a goal by itself for clearly long work"
     with refused("invalid_input"):
         project.user.configure(settings={"activation": "always"})
     assert (

@@ -8,9 +8,9 @@ from goalroom.core.records import Record
 
 Activation = Literal["manual", "validation", "auto"]
 ACTIVATION_TEXT: dict[Activation, str] = {
-    "manual": "manual: /goal starts only by explicit user command",
-    "validation": "validation: assistant proposes /goal for long work and asks confirmation",
-    "auto": "auto: assistant may create /goal automatically for clearly long multi-step work",
+    "manual": "manual: the agent starts a goal only when the user asks for one",
+    "validation": "validation: for long work, the agent offers to start a goal and waits for a yes",
+    "auto": "auto: the agent may start a goal by itself for clearly long work",
 }
 
 
