@@ -1,6 +1,7 @@
 import pytest
 
 from tests.cluster.postgres import SETTING, Proxy
+from tests.messages.servers import NatsServer
 
 
 @pytest.fixture
@@ -26,3 +27,11 @@ def clone(project, scratch):
         return scratch / name
 
     return make
+
+
+@pytest.fixture
+def nats(scratch, monkeypatch):
+    server = NatsServer(scratch / "nats")
+    monkeypatch.setenv("GOALROOM_NATS_URL", server.url)
+    yield server
+    server.stop()

@@ -78,6 +78,7 @@ def test_three_clones_that_share_no_files_complete_a_goal(cluster):
 
     second.sh("echo \"print('better')\" > app.py")
     assert "undelivered" not in ok(claim())
+    assert "0/1 done" in third.cli("status")
     packet = ok(judge.call("get_review_packet"))
     assert packet["changedFiles"] == ["M app.py"]
     binding = {"expected_attempt_id": packet["attemptId"], "expected_validation_policy": "oracle_required"}
@@ -96,6 +97,9 @@ def test_three_clones_that_share_no_files_complete_a_goal(cluster):
     hashes["expected_oracle_decision_hash"] = decision["oracleDecisionHash"]
     ok(lead.call("update_goal", status="complete", **hashes))
     assert ok(ann.call("get_goal", goal_id=proposal["goalId"]))["status"] == "complete"
+    (certificate := cluster.scratch / "certificate.json").write_text(third.cli("certificate"))
+    second.cli("verify", certificate)
+    second.cli("readiness")
 
     judge.close()
     assert lead.call("zpeer_ask", targetAlias="judge", message=MARKER)["code"] == "peer_offline"

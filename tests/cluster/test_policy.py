@@ -11,7 +11,7 @@ from goalroom.core.network import SECRET_SETTINGS
 from goalroom.store.postgres.url import parse
 from tests.cluster.certificates import certify
 from tests.cluster.postgres import PASSWORD, SETTING, PostgresServer, free_port
-from tests.messages.servers import TOKEN, NatsServer
+from tests.messages.servers import TOKEN
 from tests.support import refused
 
 
@@ -26,14 +26,6 @@ def attempt(project, monkeypatch):
         return project.api().get_goal()
 
     return attempt
-
-
-@pytest.fixture
-def nats(scratch, monkeypatch):
-    server = NatsServer(scratch / "nats")
-    monkeypatch.setenv("GOALROOM_NATS_URL", server.url)
-    yield server
-    server.stop()
 
 
 @pytest.mark.parametrize(
