@@ -61,7 +61,7 @@ LOADS = (
     Load("Message to another clone, every 10 s each", "send", 10),
     Load("Message to another clone, flat out", "send"),
 )
-CALLS = {"write": 10, "read": 50, "send": 3}
+CALLS = {"write": 10, "read": 20, "send": 3}
 
 
 def drive(seat: Seat, load: Load, start: float) -> list[float]:

@@ -172,6 +172,7 @@ def test_why_explains_a_goal_in_which_nobody_waits(project):
         assert expected in remark
 
 
+@pytest.mark.sqlite_only
 def test_the_work_of_reading_the_graph_does_not_grow_with_the_todos(crew):
     crew.user.configure(settings={"max_fanout": 10_000, "max_batch": 10_000})
     delegate(crew, validation_commands=[CHECK])

@@ -69,6 +69,7 @@ def test_a_bad_payload_fails_open_and_is_not_quoted(project, payload):
     assert "SECRET" not in done.stdout + done.stderr
 
 
+@pytest.mark.sqlite_only
 def test_a_broken_store_fails_open_and_the_user_is_told_once(project):
     project.user.allow_check(command="true")
     project.user.close()

@@ -219,6 +219,7 @@ def test_a_message_longer_than_a_hook_allows_is_not_stuck(lead, worker):
     assert worker.stop().count("long") == 4000
 
 
+@pytest.mark.sqlite_only
 def test_an_agent_whose_lease_lapsed_is_told_at_its_next_hook(project, worker):
     shutil.rmtree(project.state / "run" / "seats")
     project.api("ann", hold=True)

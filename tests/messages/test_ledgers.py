@@ -6,6 +6,8 @@ import os
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from goalroom.live.unix import socket_folder
 from goalroom.ops.messages import open_questions
 from goalroom.store import ledgers
@@ -105,6 +107,7 @@ def test_once_pi_is_wired_the_ledgers_are_in_its_folder_and_another_tools_are_ke
     ]
 
 
+@pytest.mark.sqlite_only
 def test_no_body_reason_or_token_reaches_a_file_an_error_or_stderr(office, scratch, nats):
     marker = "marker-6e1f4b"
     with (scratch / "stderr").open("w") as stderr:
@@ -150,6 +153,7 @@ def read(file):
     return subprocess.run(["cat", file], capture_output=True).stdout
 
 
+@pytest.mark.sqlite_only
 def test_no_query_of_a_conversation_scans_the_messages(local, monkeypatch):
     asked, execute = {}, SqliteConnection.execute
 

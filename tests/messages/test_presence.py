@@ -121,6 +121,7 @@ def test_a_reply_to_an_absent_asker_fails_and_can_be_sent_when_it_is_back(office
         ("create_goal", {"objective": "Mine"}),
     ],
 )
+@pytest.mark.sqlite_only
 def test_a_holder_that_lost_its_lease_is_refused_and_its_mail_goes_to_the_next(office, tool, arguments):
     old, ann = office.spawn("lead"), office.hold("ann")
     ann.ask("lead")

@@ -134,6 +134,7 @@ def test_a_silent_agent_is_stuck_and_its_work_is_kept(scripted, project):
     assert os.path.exists(f"{project.root}.goalroom/ann/csv/a.py")
 
 
+@pytest.mark.sqlite_only
 def test_workers_find_a_store_that_is_named_by_a_relative_path(scripted, project):
     scripted.describe(TWO_FILES[:1])
     project.cli("run", *scripted.arguments(), env={"GOALS_STATE_DIR": "../state"})

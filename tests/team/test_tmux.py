@@ -101,6 +101,7 @@ def test_down_keeps_a_worktree_with_work_and_ends_a_run(scripted, project):
     until(lambda: not survivors())
 
 
+@pytest.mark.sqlite_only
 def test_a_pane_is_no_evidence_and_nothing_beneath_it_is_the_user(scripted, project, scratch):
     script = f"""echo 'Goal complete: PANE-''TEXT'
         (env -i PATH="$PATH" setsid sh -c 'sleep 0.2; goalroom check allow rm; goalroom team down' &

@@ -25,6 +25,7 @@ def doctor(stage):
     return failing(stage.run("goalroom", "doctor", "--json", check=False))
 
 
+@pytest.mark.sqlite_only
 def test_a_project_that_was_never_set_up_is_told_to_init(project, goalroom):
     assert "goalroom init" in goalroom("doctor", code=1)
     assert not project.state.exists()

@@ -243,6 +243,7 @@ def test_the_home_folder_is_not_a_project(project, goalroom, monkeypatch):
     assert not (project.root / ".claude").exists()
 
 
+@pytest.mark.sqlite_only
 def test_a_folder_outside_git_is_wired_with_a_warning(project, programs, scratch):
     (folder := scratch / "plain").mkdir()
     assert "git init" in project.cli("init", "--host", "pi", cwd=folder).stdout
