@@ -111,6 +111,12 @@ def check_not_waiting(todo: Todo) -> None:
         raise Refusal("dependency_open", message, step, LATER)
 
 
+def check_not_the_users(todo: Todo, caller: Caller) -> None:
+    if todo.owner == "user" and not caller.is_user:
+        step = f"Ask the user to do it, and then to run `goalroom todo done {todo.path}`."
+        raise Refusal("user_resolution_required", f"TODO {todo.path} is the user's.", step)
+
+
 def check_side_doors(todo: Todo, action: Action, caller: Caller) -> None:
     if action not in ("block", "reject_claim"):
         check_user_not_asked(todo, caller)
@@ -120,9 +126,8 @@ def check_side_doors(todo: Todo, action: Action, caller: Caller) -> None:
         return
     if action == "skip" and todo.sealed:
         raise only_user_may(todo, "skip it", f"goalroom todo skip {todo.path}")
-    if action in ("auto", "complete") and todo.owner == "user":
-        step = f"Ask the user to do it, and then to run `goalroom todo done {todo.path}`."
-        raise Refusal("user_resolution_required", f"TODO {todo.path} is the user's.", step)
+    if action in ("auto", "complete"):
+        check_not_the_users(todo, caller)
     if action in ("auto", "complete") and todo.validation_policy == "oracle_required":
         step = (
             "Delegate it with link_goal_todo_delegation, so that its claim gets a review; "

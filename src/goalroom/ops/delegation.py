@@ -42,6 +42,8 @@ def launch(plan: Plan, todo: Todo, attempt: Attempt) -> Todo:
     """Start `attempt`, in place of any that the TODO has."""
     transitions.check_status(todo, (*UNSTARTED, "in_progress", "delegated"))
     transitions.check_user_not_asked(todo, plan.call.caller)
+    if todo.status != "delegated":  # Once the user has delegated a TODO of theirs, it may be tried again.
+        transitions.check_not_the_users(todo, plan.call.caller)
     transitions.check_not_waiting(todo)
     tx = plan.tx
     if own := owning.assignment_of(tx, attempt.seat):
