@@ -99,7 +99,8 @@ def test_every_command_that_a_page_or_a_message_names_exists():
     assert [
         (name, line)
         for name, line in lines
-        if unknown_part(re.sub(r"\"[^\"]*\"|'[^']*'|\{.*?\}", "X", line).split())
+        if not line.startswith("{")  # The subcommand is filled in when the message is made.
+        and unknown_part(re.sub(r"\"[^\"]*\"|'[^']*'|\{.*?\}", "X", line).split())
     ] == []
 
 

@@ -183,3 +183,11 @@ def test_whoever_worked_on_a_candidate_is_not_its_oracle(team, tie):
         (team.ann if tie == "submitted it" else team.oracle).decide_merge(
             candidate_id=candidate, decision="pass"
         )
+
+
+def test_a_candidate_is_held_to_the_plan_as_it_is_when_approved(team):
+    pool_for_ann(team)
+    candidate = team.ann.submit_merge().candidate_id
+    team.lead.plan_pool(assignments=[{"seat": "ann", "owned_paths": ["docs"]}])
+    with refused("path_not_owned"):
+        team.lead.decide_merge(candidate_id=candidate, decision="approve")

@@ -1,5 +1,6 @@
 """Agents agree whatever their disk, timezone or process id."""
 
+import json
 import os
 import subprocess
 import sys
@@ -89,3 +90,21 @@ def test_a_dead_holder_is_gone_though_another_process_has_its_pid(team):
     done = subprocess.run([*apart, *release], cwd=team.project.root, capture_output=True, text=True)
     assert "stale-owner-confirmed" in done.stdout
     assert team.bob.claim_boundary(title="Schema", actions=["migrate"]).revision == 1
+
+
+@pytest.mark.sqlite_only
+@pytest.mark.parametrize("is_open_elsewhere", [True, False])
+def test_with_git_read_only_a_claim_names_the_remedy_and_makes_no_second_store(
+    team, scratch, is_open_elsewhere
+):
+    root = team.project.root
+    if not is_open_elsewhere:
+        team.project.stack.close()
+    sandbox = [need("bwrap"), "--dev-bind", "/", "/", "--ro-bind", root / ".git", root / ".git"]
+    if subprocess.run([*sandbox, "true"], capture_output=True).returncode:
+        pytest.skip("this system allows no sandbox")
+    before = set(scratch.rglob("*"))
+    claim = [*GOALROOM, "call", "claim_boundary", '{"title": "Work", "paths": ["app.py"]}', "--as", "ann"]
+    refusal = json.loads(subprocess.run([*sandbox, *claim], cwd=root, capture_output=True).stdout)
+    assert (refusal["code"], "MCP tools" in refusal["next"]) == ("store_write_failed", True)
+    assert set(scratch.rglob("*")) == before

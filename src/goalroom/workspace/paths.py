@@ -1,11 +1,10 @@
 """Turn a path as someone typed it into the form that `core.paths` compares."""
 
 import os
-from functools import lru_cache
 
 from goalroom.core.paths import EVERYTHING, listed
 from goalroom.core.refusal import Refusal
-from goalroom.workspace.place import Place
+from goalroom.workspace.place import Place, as_stored
 
 MAX_PATH_CHARS = 4096
 _HOW_TO_NAME = "Name a file, a folder or folder/** inside the repository."
@@ -39,27 +38,10 @@ def relative(place: Place, path: str, cwd: str | None = None, *, follow: bool = 
             real = os.path.realpath(full)
         else:
             real = os.path.join(os.path.realpath(folder), name)
-        root = _root_as_stored(place.root)
+        root = place.root
         if real.startswith(f"{root}/"):
-            return _as_stored(real.removeprefix(root), root).removeprefix(f"{root}/")
-        found = os.path.relpath(_as_stored(real), root)
+            return as_stored(real.removeprefix(root), root).removeprefix(f"{root}/")
+        found = os.path.relpath(as_stored(real), root)
     except (OSError, ValueError):
         return None
     return None if found.partition("/")[0] == ".." else found
-
-
-@lru_cache
-def _root_as_stored(root: str) -> str:
-    return _as_stored(root)
-
-
-def _as_stored(path: str, stored: str = "/") -> str:
-    """A path from the folder `stored`, in the letter case that the filesystem has for it."""
-    for name in filter(None, path.split("/")):
-        # Only a filesystem that ignores case knows both spellings, so others are spared the listing.
-        if name != name.swapcase() and os.path.lexists(os.path.join(stored, name.swapcase())):
-            names = os.listdir(stored)
-            if name not in names and os.path.lexists(os.path.join(stored, name)):
-                name = next((other for other in names if other.casefold() == name.casefold()), name)
-        stored = os.path.join(stored, name)
-    return stored

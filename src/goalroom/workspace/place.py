@@ -25,6 +25,7 @@ def locate(start: str = ".") -> Place:
     start = os.path.realpath(start)
     if not os.path.isdir(start):
         raise Refusal("workspace_missing", f"{start} is not a folder.", "Restore it, or work in another.")
+    start = as_stored(start)  # Roots are compared as text.
     chosen = os.environ.get("GOALS_STATE_DIR")
     state = os.path.realpath(chosen) if chosen else None
     if root := _nearest(start, ".git"):
@@ -50,4 +51,17 @@ def _follow(path: str, prefix: str = "") -> str:
         with open(path, "rb") as pointer:
             target = os.fsdecode(pointer.read()).removeprefix(prefix).strip()
         path = os.path.join(os.path.dirname(path), target)
-    return os.path.realpath(path)
+    return as_stored(os.path.realpath(path))
+
+
+def as_stored(path: str, stored: str = "/") -> str:
+    """A path from the folder `stored`, in the letter case that the filesystem has for it."""
+    for name in filter(None, path.split("/")):
+        # Only a filesystem that ignores case knows both spellings, so others are spared the listing.
+        has_twin = name != name.swapcase() and os.path.lexists(os.path.join(stored, name.swapcase()))
+        if has_twin and os.access(stored, os.R_OK):
+            names = os.listdir(stored)
+            if name not in names and os.path.lexists(os.path.join(stored, name)):
+                name = next((other for other in names if other.casefold() == name.casefold()), name)
+        stored = os.path.join(stored, name)
+    return stored
