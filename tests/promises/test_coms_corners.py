@@ -118,3 +118,9 @@ def test_a_lead_cannot_decide_its_own_request_from_above_the_oracle_that_has_it(
     crew.user.decide_request(request_id=request_id, decision="escalate", escalate_to="oracle")
     with refused("not_decider"):
         crew.lead.decide_request(request_id=request_id, decision="approve")
+
+
+def test_one_failed_probe_makes_readiness_say_no_ship(team):
+    team.project.write(".pi/coms/notes.jsonl", '{"body": "Which port?"}\n')
+    report = team.lead.zob_coms_readiness()
+    assert (report.verdict, report.no_ship, report.failed_checks) == ("FAIL", True, ["ledgers_body_free"])

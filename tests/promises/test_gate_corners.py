@@ -191,3 +191,21 @@ def test_a_candidate_is_held_to_the_plan_as_it_is_when_approved(team):
     team.lead.plan_pool(assignments=[{"seat": "ann", "owned_paths": ["docs"]}])
     with refused("path_not_owned"):
         team.lead.decide_merge(candidate_id=candidate, decision="approve")
+
+
+def test_a_merge_spares_an_ignored_file_that_was_written_while_its_checks_ran(team):
+    pool_for_ann(team)
+    mine = team.project.write("lib/new.py", "")
+    mine.unlink()
+    team.user.allow_check(command="sh -c")
+    candidate = team.ann.submit_merge(validation_commands=[f"sh -c 'echo mine > {mine}'"]).candidate_id
+    team.lead.decide_merge(candidate_id=candidate, decision="approve")
+    team.project.write(".git/info/exclude", "lib/new.py\n")
+    with refused("uncommitted_work"):
+        team.lead.decide_merge(candidate_id=candidate, decision="apply")
+    assert mine.read_text() == "mine\n"
+
+
+def test_a_role_binds_reading_too(team):
+    with refused("forbidden"):
+        team.ann.get_review_packet()
