@@ -174,7 +174,14 @@ def test_an_agent_that_left_is_recalled_for_each_new_debt(scripted, project):
 
 def test_review_alone_is_enough_only_if_the_user_says_so(scripted, project):
     scripted.describe(TWO_FILES[:1])
-    project.cli("run", "Add CSV export", "--no-checks", *scripted.arguments()[3:])
+    project.cli(
+        "run",
+        "Add CSV export",
+        "--no-checks",
+        *scripted.arguments()[3:],
+        env={"PYTHONPATH": str(project.root)},
+    )
+    assert "trust only run_checks" in scripted.notes("ann", "start")[0]["kickoff"]
     assert is_finished(project)
     assert events(project, "waive") == ["goal: having any check"]
 

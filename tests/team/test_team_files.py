@@ -175,9 +175,7 @@ def test_nothing_starts_or_is_stored_until_all_is_well_and_the_user_agrees(scrip
     scripted.describe(seats={"bob": {"command": ["./agent.sh"]}})
     assert "{repo}/agent.sh" in refusal(*scripted.arguments())
     scripted.describe()
-    project.write(".gitignore", ".venv\n")
-    for check, said in ("pytset -q", "not on PATH"), (".venv/bin/pytest", "ignored by git"):
-        assert said in refusal(*scripted.arguments(), "--check", check)
+    assert "not on PATH" in refusal(*scripted.arguments(), "--check", "pytset -q")
     assert "--no-checks" in refusal("Ship it", *scripted.arguments()[3:])
     assert "consent_required" in refusal(*scripted.arguments()[:-1])
 

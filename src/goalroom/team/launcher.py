@@ -12,7 +12,7 @@ from typing import NamedTuple
 import msgspec
 
 from goalroom.core import goals
-from goalroom.core.checks import check_runnable, words
+from goalroom.core.checks import check_runnable
 from goalroom.core.plan_text import MAX_OBJECTIVE, fits, some, tidy
 from goalroom.core.pools import Pool
 from goalroom.core.refusal import LATER, Refusal, invalid
@@ -30,8 +30,7 @@ from goalroom.team import keeper, kickoffs
 from goalroom.team.crew import Crew, Seen, ask, wait_for
 from goalroom.team.recipes import RECIPES, Post
 from goalroom.team.screens import Headless, Screens, Tmux
-from goalroom.workspace import git, worktrees
-from goalroom.workspace.place import Place
+from goalroom.workspace import borrowing, git, worktrees
 
 _KEEPER = (sys.executable, "-P", "-m", keeper.__name__)
 _LOOK_S = 0.1
@@ -133,18 +132,8 @@ class Launcher:
 
     def _check_program(self, command: str) -> None:
         """A check that can never start would fail every merge, after the tokens are spent."""
-        program, place = words(command)[0], self.session.place
-        if os.sep not in program or os.path.isabs(program):
-            cause = None if shutil.which(program) else "is not installed, or not on PATH"
-        elif self.team.with_role("worker") and _is_ignored(place, program):
-            cause = "is ignored by git, so no worktree will have it"
-        else:
-            cause = None  # The team may be about to write it.
-        if cause:
-            step = (
-                "Correct the command, or put its program on PATH, as activating a virtual environment does."
-            )
-            raise Refusal("check_unrunnable", f"The check `{command}` cannot run: {program} {cause}.", step)
+        if cause := borrowing.missing(self.session.place, command):
+            raise Refusal("check_unrunnable", f"The check `{command}` cannot run.", cause)
 
     def _post(self, member: Member) -> Post:
         main, team = self.session.place, self.team
@@ -275,10 +264,6 @@ def launch_turn(crew: Crew) -> Iterator[None]:
         yield
     finally:
         os.close(descriptor)
-
-
-def _is_ignored(place: Place, path: str) -> bool:
-    return not git.attempt(place, "check-ignore", "-q", path, env={"GIT_LITERAL_PATHSPECS": "0"}).returncode
 
 
 def take_down(session: Session, name: str) -> list[str]:

@@ -1,5 +1,6 @@
 """The first prompt of each seat: its job, step by step, in the names of the tools."""
 
+import os
 from functools import cache
 
 import jinja2
@@ -10,6 +11,7 @@ from goalroom.core.seats import LEADERS
 from goalroom.core.teams import MAX_KICKOFF_BYTES, Member, Team, at, check_launchable
 from goalroom.team.recipes import RECIPES, Post
 from goalroom.team.roster import read_text
+from goalroom.workspace import borrowing
 from goalroom.workspace.evidence import is_secret
 
 MAX_BYTES = 96 * 1024
@@ -54,6 +56,7 @@ def render(
             fanout=fanout,
             can_sleep=RECIPES[me.host].can_sleep(post),
             again=again,
+            imports_elsewhere=_imports_elsewhere(post),
             own=own,
         )
     )
@@ -62,6 +65,12 @@ def render(
         raise Refusal("kickoff_too_large", message, "List fewer owned paths or commands.")
     check_launchable(text, f"The kickoff of {me.name}")
     return text
+
+
+def _imports_elsewhere(post: Post) -> bool:
+    """Setting PYTHONPATH for the agent would mend that, but its Goalroom server would then run its code."""
+    is_in_worktree = post.cwd != post.main.root and os.path.isdir(post.cwd)
+    return is_in_worktree and bool(borrowing.python_path(post.main.worktree(post.cwd), os.environ))
 
 
 @cache
