@@ -108,3 +108,12 @@ def test_with_git_read_only_a_claim_names_the_remedy_and_makes_no_second_store(
     refusal = json.loads(subprocess.run([*sandbox, *claim], cwd=root, capture_output=True).stdout)
     assert (refusal["code"], "MCP tools" in refusal["next"]) == ("store_write_failed", True)
     assert set(scratch.rglob("*")) == before
+
+
+@pytest.mark.sqlite_only
+def test_the_store_is_where_the_environment_says_and_nowhere_else(project, scratch):
+    elsewhere = {"GOALS_STATE_DIR": str(scratch / "state")}
+    project.cli("""call create_goal '{"objective": "Kept apart"}'""", env=elsewhere)
+    assert "Kept apart" in project.cli("status", env=elsewhere).stdout
+    assert (scratch / "state" / "goalroom.db").exists()
+    assert not project.state.exists()
