@@ -199,3 +199,10 @@ def test_an_owner_change_request_is_held_to_the_plan_and_changes_nothing(pool):
     pool.write("ann", "b/two.txt")
     with refused("path_not_owned"):
         pool.submit("ann")
+
+
+def test_a_workers_checks_include_those_that_its_merge_must_pass(pool):
+    todo = pool.team.add(paths=["a"])
+    pool.lead.link_goal_todo_delegation(todo_path=todo, agent="ann")
+    pool.write("ann", "broken")
+    assert pool.team.ann.run_checks(todo_path=todo).passed is False

@@ -1,5 +1,6 @@
 """Running checks on request."""
 
+from goalroom.core.plan_text import tidy
 from goalroom.core.seats import MEMBERS
 from goalroom.core.todos import Todo
 from goalroom.ops.base import owning, settling, targets, verifying
@@ -52,6 +53,9 @@ def run_checks(call: Call, request: OfTodo) -> Checked:
         root, commands = verifying.root_of(call, claim), settling.claim_checks(call, goal, todo, claim)
     else:
         commands = verifying.unwaived(call, goal, todo.path, todo.validation_commands)
+    if todo and owning.assignment_of(call.tx, caller.name):  # Its merge will have to pass these too.
+        required = verifying.unwaived(call, goal, "", [*call.settings.required_checks, *goal.checks])
+        commands = tidy([*commands, *required])
     verified = verifying.verify(
         call, root, commands, todo if goal.status != "complete" else None, afresh=True
     )
