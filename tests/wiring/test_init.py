@@ -261,3 +261,10 @@ def test_a_file_that_the_user_has_added_to_is_no_longer_hidden_from_git(project)
     assert "exclude" in project.cli("doctor --host claude", code=1).stdout
     project.cli("init --host claude")
     assert project.git("status", "--porcelain") == "?? .mcp.json"
+
+
+def test_uninstall_leaves_no_untracked_ledger(project, goalroom):
+    goalroom("init", "--host", "pi")
+    project.write(".pi/coms/messages.jsonl", "")
+    assert ".pi/coms/" in project.cli("uninstall").stdout
+    assert project.git("status", "--porcelain") == ""

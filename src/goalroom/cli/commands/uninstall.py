@@ -22,4 +22,5 @@ def command(hosts: tuple[str, ...], dry_run: bool) -> None:
     if not plan.changes:
         click.echo("Nothing is wired here.")
     if session().store.exists():
-        click.echo(f"Goals and history stay in {plain(place.state)}.")
+        ledgers = f", and message ledgers in {plans.PI_LEDGERS}" if plans.has_pi_ledgers(place) else ""
+        click.echo(f"Goals and history stay in {plain(place.state)}{ledgers}.")

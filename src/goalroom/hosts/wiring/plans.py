@@ -10,7 +10,7 @@ from goalroom.hosts.wiring.layout import HOSTS, Setup, program
 from goalroom.hosts.wiring.pieces import Lines, Piece
 from goalroom.workspace.place import Place
 
-_PI_LEDGERS = ".pi/coms/"
+PI_LEDGERS = ".pi/coms/"
 
 
 def wiring(place: Place, hosts: Sequence[str], activation: Activation) -> Plan:
@@ -24,7 +24,7 @@ def wiring(place: Place, hosts: Sequence[str], activation: Activation) -> Plan:
     ours = [piece.path for piece in pieces if plan.is_all_ours(piece.path)]
     # Once a file holds the user's entries too, git must see it: a pull overwrites an ignored file unasked.
     plan.unwire(_exclusions(place, shared))
-    plan.wire(_exclusions(place, ours + ([_PI_LEDGERS] if "pi" in hosts else [])))
+    plan.wire(_exclusions(place, ours + ([PI_LEDGERS] if "pi" in hosts else [])))
     return plan
 
 
@@ -34,10 +34,14 @@ def unwiring(place: Place, hosts: Sequence[str]) -> Plan:
     plan.unwire(pieces)
     # The main worktree's wiring outlives a linked one's, and they share the list.
     if place.git_dir == place.common_dir:
-        plan.unwire(
-            _exclusions(place, [piece.path for piece in pieces] + ([_PI_LEDGERS] if "pi" in hosts else []))
-        )
+        ledgers = [PI_LEDGERS] if "pi" in hosts and not has_pi_ledgers(place) else []
+        plan.unwire(_exclusions(place, [piece.path for piece in pieces] + ledgers))
     return plan
+
+
+def has_pi_ledgers(place: Place) -> bool:
+    """They are history, so they stay, and must not turn up as untracked files."""
+    return os.path.isdir(os.path.join(place.root, PI_LEDGERS))
 
 
 def wired_hosts(place: Place) -> list[str]:
