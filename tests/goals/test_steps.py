@@ -5,6 +5,7 @@ import pytest
 
 from goalroom.cli.main import goalroom
 from goalroom.cli.steps import COMMANDS, for_user
+from goalroom.core.transitions import WAY_ON
 from goalroom.ops.base.catalog import operations
 
 
@@ -21,6 +22,7 @@ def test_the_user_is_given_a_command_and_a_seat_is_told_to_ask(project):
     ("step", "reworded"),
     [
         ("Call resume_goal once the user wants to.", "Run `goalroom goal resume` once you want to."),
+        (WAY_ON["done"], "Run `goalroom todo reopen TODO REASON`."),
         ("Copy an id from get_goal_todos.", "Copy an id from `goalroom tree`."),
         (
             "Have a fresh subagent call record_goal_oracle, or ask the user to run `goalroom review`.",

@@ -24,7 +24,7 @@ _COLOURS = {
 }
 _NEXT = {
     "resolve_goal_todos_then_propose_goal_completion": "close the TODOs (`goalroom tree`), then propose",
-    "resume_goal_then_propose_goal_completion": "`goalroom goal resume REASON`",
+    "resume_goal_then_propose_goal_completion": "`goalroom goal resume`",
     "propose_goal_completion": "the owner proposes completion (`goalroom goal propose`)",
     "propose_goal_completion_then_record_goal_oracle": "the owner proposes again (`goalroom goal propose`)",
     "record_goal_oracle": "an independent review, by an oracle or by you (`goalroom review`)",
@@ -73,7 +73,7 @@ def status(result: Status) -> str:
         return NO_GOAL
     turns = f"{goal.usage.turns_used}/{goal.loop.max_turns} turns"
     usage = f"{turns} · {goal.usage.tokens_used:,} tokens · {goal.usage.active_seconds} s"
-    why = f" ({goal.reason})" if goal.reason else ""
+    why = f" ({goal.reason})" if goal.reason not in (None, "other") else ""
     revision = dim(f"(revision {goal.revision})")
     heading = f"{style('goal', bold=True)} {goal.goal_id} {coloured(goal.status)}{why} {revision}"
     lacks_checks = gate.lacks_checks and goal.status != "complete"

@@ -24,7 +24,7 @@ DUTIES: dict[Role, str] = {
 GATE_STEPS = {
     "record_goal_oracle": "The proposal needs a reviewer who wrote none of it: have a fresh subagent or an "
     "oracle seat call get_review_packet and record_goal_oracle, or ask the user to run `goalroom review`.",
-    "update_goal": "The review passed. Call update_goal to complete the goal.",
+    "update_goal": "The review passed. Call update_goal with the two hashes from get_goal.",
 }
 HALTS = {
     "aborted": "is paused, because the last turn was interrupted",

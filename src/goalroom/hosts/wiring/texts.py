@@ -9,10 +9,12 @@ _SKILL = """\
 Goalroom keeps the plan and decides when work is done. Use its `goalroom` tools.
 A refusal's `next` is a step that works.
 
-1. `create_goal`, then `add_goal_todos` with acceptance criteria and `validation_commands`.
+1. `create_goal`, then `add_goal_todos` with acceptance criteria and `validation_commands`. A command must
+   start with one that the user has approved.
 2. `start_goal_todo`, do the work, `complete_goal_todo`. Goalroom runs the checks itself.
 3. `propose_goal_completion`. Nobody reviews their own work: have a fresh subagent or an oracle seat call
-   `get_review_packet` and `record_goal_oracle`. After a PASS, call `update_goal`.
+   `get_review_packet` and `record_goal_oracle`. After a PASS, call `update_goal` with the two hashes from
+   `get_goal`.
 
 When other agents share the checkout, read `get_board` and `claim_boundary` your paths first. Stage and commit
 files by name, and leave stash, reset, clean and branch switches alone.
