@@ -24,7 +24,8 @@ class Attempt:
     live: bool = True
     claim: str = "0" * 64
     content: str | None = None
-    passed: bool = False
+    passed: bool | None = None
+    """None until it has a verdict."""
 
 
 @dataclass
@@ -41,6 +42,8 @@ class Todo:
     authors: set = field(default_factory=set)
     sealed: bool = False
     asks_user: bool = False
+    vetoed: str | None = None
+    """The content that the user failed."""
 
     @property
     def waits(self):
@@ -62,6 +65,7 @@ class Goal:
     decision: str = "0" * 64
     reviewer: str | None = None
     approved: bool = False
+    vetoed: str | None = None
 
 
 @dataclass
@@ -84,6 +88,11 @@ class Model:
     def passes(self, todo):
         return not (todo.checked and self.world.broken)
 
+    def stands(self, seat, attempt):
+        return attempt.content == self.world.content and (
+            seat == "user" or attempt.content != attempt.todo.vetoed
+        )
+
     def may_start(self, seat, todo):
         if self.goal.status not in ("active", "ready_for_oracle") or seat not in ("lead", *WORKERS):
             return False
@@ -97,22 +106,25 @@ class Model:
         return seat in PLANNERS and is_movable and not todo.waits and todo.is_open_to(seat)
 
     def may_return(self, seat, attempt):
-        return seat == attempt.seat and attempt.live
+        """The claim's text is always the same, which it may not be for new files that an oracle awaits."""
+        is_with_oracle = attempt.todo.policy == "oracle_required" and attempt.passed is None
+        is_swap = is_with_oracle and attempt.content not in (None, self.world.content)
+        return seat == attempt.seat and attempt.live and not is_swap
 
     def may_validate(self, seat, attempt, passing):
         todo = attempt.todo
         is_due = (
             attempt.live and attempt.content and todo.policy == "oracle_required" and todo.is_open_to(seat)
         )
-        is_independent = seat == "user" or (seat in REVIEWERS and seat not in todo.authors)
-        return is_due and is_independent and (not passing or attempt.content == self.world.content)
+        is_independent = seat == "user" or (seat in REVIEWERS and seat not in {"lead", *todo.authors})
+        return is_due and is_independent and (not passing or self.stands(seat, attempt))
 
     def may_reject(self, seat, attempt):
         return seat in PLANNERS and attempt.live and attempt.content
 
     def may_accept(self, seat, attempt):
         todo = attempt.todo
-        is_sound = attempt.content == self.world.content and self.passes(todo)
+        is_sound = self.stands(seat, attempt) and self.passes(todo)
         is_reviewed = attempt.passed or todo.policy == "parent_review"
         return (
             self.may_reject(seat, attempt)
@@ -148,9 +160,11 @@ class Model:
         is_due = goal.status in ("active", "ready_for_oracle") and not self.is_fresh
         return seat in PLANNERS and is_due and is_done and not self.world.broken
 
-    def may_decide(self, seat):
+    def may_decide(self, seat, passing):
         if seat == "user":
             return self.is_fresh and self.goal.reviewer != "user"
+        if passing and self.goal.vetoed == self.world.content:
+            return False
         return (
             self.is_fresh and seat in REVIEWERS and seat not in self.goal.authors and not self.goal.reviewer
         )

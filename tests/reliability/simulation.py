@@ -148,6 +148,7 @@ class Simulation:
             seat in PLANNERS and len(goal.todos) < FANOUT, seat, "add_goal_todo", title="Work", **terms
         ):
             goal.todos.append(todo)
+            todo.sealed = seat == "user"
             self.moved(todo, "planned")
 
     def launched(self, todo, attempt_id, seat):
@@ -179,7 +180,7 @@ class Simulation:
             return self.link()
         seat, terms = self.who(attempt.seat), {"expected_attempt_id": attempt.id, "claim_text": "Done"}
         if claim := self.write(self.model.may_return(seat, attempt), seat, "return_goal_todo_claim", **terms):
-            attempt.claim, attempt.content, attempt.passed = claim.claim_hash, self.world.content, False
+            attempt.claim, attempt.content, attempt.passed = claim.claim_hash, self.world.content, None
             self.moved(attempt.todo, "claim_returned", seat, author=seat)
         return None
 
@@ -201,6 +202,8 @@ class Simulation:
             self.model.may_validate(seat, attempt, passing), seat, "validate_goal_todo_claim", **review
         ):
             attempt.passed = passing
+            if seat == "user":
+                attempt.todo.vetoed = None if passing else attempt.content
         return None
 
     def settle(self, expected, seat, tool, attempt, **more):
@@ -230,7 +233,8 @@ class Simulation:
             self.model.may_reject(seat, attempt), seat, "reject_goal_todo_claim", attempt, reason="No"
         ):
             attempt.live = False
-            todo.asks_user &= seat != "user"
+            if seat == "user":
+                todo.asks_user, todo.vetoed = False, attempt.content
             self.moved(todo, *(["needs_user"] if todo.asks_user else ["delegated", attempt.seat]))
         return None
 
@@ -252,6 +256,7 @@ class Simulation:
 
     def resolve(self, expected, seat, todo, action, status):
         if self.write(expected, seat, "resolve_goal_todo", todo_path=todo.path, action=action, reason="Why"):
+            todo.required |= todo.status == "done" and todo.checked and seat != "user"
             self.moved(todo, status)
             todo.asks_user = False
 
@@ -287,12 +292,14 @@ class Simulation:
         goal, passing = self.model.goal, bool(seat) or self.chance(0.8)
         seat = seat or self.who(*REVIEWERS)
         review = {"verdict": "PASS" if passing else "FAIL", "no_ship": False, "evidence_summary": "Read it"}
-        expected = self.model.may_decide(seat)
+        expected = self.model.may_decide(seat, passing)
         if decided := self.write(
             expected, seat, "record_goal_oracle", expected_proposal_hash=goal.proposal, **review
         ):
             goal.decision, goal.reviewer, goal.approved = decided.oracle_decision_hash, seat, passing
             goal.status = "ready_for_oracle" if passing else "oracle_failed"
+            if seat == "user":
+                goal.vetoed = None if passing else self.world.content
 
     def finish(self, seat=None):
         seat, goal = seat or self.who("lead"), self.model.goal

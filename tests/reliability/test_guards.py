@@ -186,6 +186,7 @@ def test_each_side_door_is_shut_to_agents_and_no_wider_than_it_should_be():
     for changes, shut_to_agents, shut_to_the_user in [
         ({}, "", ""),
         ({"sealed": True}, "skip", ""),
+        ({"owner": "user"}, "auto complete", ""),
         ({"validation_policy": "oracle_required"}, "auto complete", ""),
         ({"asks_user": True}, "auto complete accept_claim skip reopen", ""),
         ({"waiting": 1}, "auto complete accept_claim", "auto complete accept_claim"),
@@ -258,6 +259,30 @@ def test_a_claim_is_accepted_only_on_a_confident_pass():
         "blocked",
         "blocked",
     ]
+
+
+def test_new_files_need_new_words_only_while_an_oracle_may_be_reading_the_old():
+    waiting = replace(ATTEMPT, validation=None, claim=replace(ATTEMPT.claim, validation_commands=("a",)))
+    swapped = replace(ATTEMPT.claim, content="new")
+    for expected, attempt, claim in [
+        ("claim_hash_conflict", waiting, swapped),
+        (None, waiting, ATTEMPT.claim),
+        (None, waiting, replace(swapped, hash=OTHER)),
+        (None, ATTEMPT, swapped),
+        (None, replace(waiting, policy="parent_review"), swapped),
+    ]:
+        assert code(claims.renew, attempt, claim) == expected
+    assert claims.renew(waiting, ATTEMPT.claim).validation_commands == ("a",)
+    assert code(claims.claim_hash, "Done", claims.claim_hash("Done", None)) is None
+
+
+def test_the_session_that_reviewed_cannot_finish_and_no_agent_overrules_the_user():
+    session = replace(LEAD, agent="one")
+    reviewer = authorship.as_reviewer(session)
+    cases = (session, reviewer), (replace(LEAD, agent="two"), reviewer), (LEAD, reviewer), (session, None)
+    assert [code(authorship.check_not_reviewer, *case) for case in cases] == ["self_review", None, None, None]
+    cases = (LEAD, "x", "x"), (LEAD, "x", "y"), (USER, "x", "x")
+    assert [code(authorship.check_not_vetoed, *case, "") for case in cases] == ["failed_by_user", None, None]
 
 
 def test_a_command_is_approved_by_whole_leading_words():

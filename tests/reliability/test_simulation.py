@@ -56,7 +56,7 @@ def test_they_agree_while_the_clock_jumps_back_and_forth(project, monkeypatch):
     ("module", "guard", "broken"),
     [
         (completion, "check_independent", lambda call, goal: None),
-        (completion, "drift", lambda call, goal: ("fresh", [])),
+        (completion, "_read_drift", lambda call, goal: ("fresh", [])),
         (boundaries, "admit", lambda *arguments: []),
         (messages, "check_answerable", lambda message, replier, now: message),
     ],

@@ -58,6 +58,10 @@ def fill(project):
     pool = lead.plan_pool(assignments=[{"seat": "ann", "owned_paths": ["app.py"]}])
     Path(pool.assignments[0].worktree, "app.py").write_text("print('better')\n")
     ann.submit_merge()
+    user.call(
+        "form_team", {"team": {"name": "crew", "members": [{"name": "solo", "role": "lead", "host": "pi"}]}}
+    )
+    user.call("note_move", {"seat": "solo", "move": "start"})
 
 
 def answers(api):

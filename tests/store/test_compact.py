@@ -29,8 +29,6 @@ def test_work_and_retries_carry_on_across_compactions(team):
     team.decide()
     team.user.compact_store(keep=1)
     assert team.finish().goal_status == "complete"
-    with team.user.session.store.read() as tx:
-        tx.check_chain(since=3)
     assert check(team.user).status == "ok"
 
 

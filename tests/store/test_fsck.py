@@ -109,16 +109,3 @@ def test_a_bug_in_a_sound_store_is_not_called_damage(team):
     with pytest.raises(ZeroDivisionError), Call(team.lead.session, "bug").writing():
         _ = 1 / 0
     assert team.add() == "1"
-
-
-def test_the_cheap_chain_check_covers_the_events_that_it_is_asked_about(team):
-    for title in "First", "Second", "Third":
-        team.add(title)
-    last, store = head_of(team.user).seq, team.user.session.store
-    spoil(team.project, "UPDATE events SET data = replace(data, 'Second', 'Forged')")
-    with store.read() as tx:
-        tx.check_chain(since=last)
-    with refused("restore_blocked"), store.read() as tx:
-        tx.check_chain(since=last - 1)
-    with refused("restore_blocked"):
-        team.add()

@@ -16,7 +16,6 @@ from goalroom.core.todos import TodoStatus, Tree
 from goalroom.ops.base import freezing, owning, targets, verifying
 from goalroom.ops.base.call import Call
 from goalroom.ops.base.declare import Lines, Text, mutation
-from goalroom.ops.base.freezing import timestamp
 from goalroom.ops.base.plan import credit_goal
 from goalroom.ops.base.results import Part, Result
 from goalroom.ops.base.targets import Name, OnGoal, payload
@@ -24,6 +23,7 @@ from goalroom.ops.delegation import oracles_of
 from goalroom.ops.goals import GoalChanged, own_goal, store_goal
 from goalroom.store.tables.goal_room import REQUESTS
 from goalroom.store.tables.goals import AUTHORS, TODOS, WAIVERS
+from goalroom.store.times import timestamp
 
 _PROPOSE_AGAIN = "Call propose_goal_completion again, and have it reviewed again."
 

@@ -14,6 +14,7 @@ from goalroom.core.messages import Message, Step
 from goalroom.store.locks import open_private
 from goalroom.store.store import Store
 from goalroom.store.tables.messages import MESSAGES
+from goalroom.store.times import timestamp
 from goalroom.store.transaction import Transaction
 
 OURS = b'{"schema":"goalroom.'
@@ -32,7 +33,7 @@ def _message_fields(message: Message, step: Step) -> dict[str, Any]:
         "endpointHash": text_hash(f"{message.source.name}.{message.source.epoch}"),
         "artifactRefs": [message.ref] if message.ref else [],
         "requireResponse": message.expects == "required",
-        "expiresAt": _timestamp(message.expires_at),
+        "expiresAt": timestamp(message.expires_at),
     }
 
 
@@ -52,7 +53,7 @@ class _Ledger(NamedTuple):
             row = {
                 "schema": self.schema,
                 "seq": step.seq,
-                "timestamp": _timestamp(step.at),
+                "timestamp": timestamp(step.at),
                 "msgId": message.id,
                 "sender": message.sender,
                 "receiver": message.receiver,
@@ -124,7 +125,3 @@ def _empty(file: BinaryIO, path: str) -> None:
             kept.write(start + file.read())
     file.seek(0)
     file.truncate()
-
-
-def _timestamp(at_ms: int) -> str:
-    return f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(at_ms // 1000))}.{at_ms % 1000:03d}Z"

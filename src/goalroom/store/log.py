@@ -137,12 +137,3 @@ def contains(connection: Connection, head: Head) -> bool:
     """Whether this log once ended at `head`. The hash vouches for everything before it."""
     link = next(read(connection, head.seq - 1, page=1), None)
     return head == EMPTY or (link is not None and link.head == head)
-
-
-def check_chain(connection: Connection, since: int = 0) -> Head:
-    """Hash every event from number `since` on, without replaying any. Gives the end of the log."""
-    before = next(read(connection, since - 2, page=1), None)
-    head = before.head if before and before.seq < since else EMPTY
-    for link in verified(read(connection, head.seq), head):
-        head = link.head
-    return head

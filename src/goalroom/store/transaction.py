@@ -64,10 +64,6 @@ class Transaction:
         sql = f"SELECT data FROM events WHERE {where} ORDER BY {order} LIMIT {limit:d}"
         return [msgspec.json.decode(data, type=Event) for (data,) in self.connection.execute(sql, parameters)]
 
-    def check_chain(self, since: int = 0) -> None:
-        """Hash the log from event `since` on. A break blocks the store, and the call is refused."""
-        log.check_chain(self.connection, since)
-
     def put(self, table: Table[R], record: R) -> None:
         data = msgspec.json.encode(record)
         row = table.row(record, data.decode())

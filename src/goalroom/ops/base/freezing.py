@@ -1,7 +1,6 @@
 """Copying, as a goal completes, whatever its certificate needs that could change afterwards."""
 
 import os
-import time
 from collections.abc import Iterable
 
 from goalroom.core.completions import Completion, Party
@@ -14,10 +13,6 @@ from goalroom.store.tables.completions import COMPLETIONS
 from goalroom.store.tables.goals import AUTHORS, CHECK_RUNS, WAIVERS
 from goalroom.store.tables.project import SEATS
 from goalroom.version import __version__
-
-
-def timestamp(at_ms: int) -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(at_ms // 1000)) + f".{at_ms % 1000:03}Z"
 
 
 def seats_among(parties: Iterable[str]) -> list[str]:

@@ -9,8 +9,9 @@ from goalroom.core.completions import Completion
 from goalroom.core.goals import Goal
 from goalroom.core.records import replace
 from goalroom.core.todos import Todo
-from goalroom.ops.base.freezing import seats_among, timestamp
+from goalroom.ops.base.freezing import seats_among
 from goalroom.store.tables.goals import ATTEMPTS, TODOS
+from goalroom.store.times import timestamp
 from goalroom.store.transaction import Transaction
 
 
