@@ -105,3 +105,19 @@ def test_a_goal_is_completed_by_seats_in_three_clones(team, clones):
     assert team.oracle.run_checks().passed
     team.decide()
     team.finish()
+
+
+def test_a_seat_that_is_live_in_another_clone_gets_no_worktree_here(team, clones):
+    team.project.api("ann", hold=True, cwd=clones.roots["ann"])
+    team.lead.plan_pool(assignments=[{"seat": "ann", "owned_paths": ["new.txt"]}])
+    assert team.lead.accept_goal_todo_claim(**team.claim(team.add(), commit=clones.commit()))
+
+
+def test_a_seat_that_was_given_a_worktree_can_be_planned_again_with_its_own_clone(team, clones):
+    team.lead.plan_pool(assignments=[{"seat": "ann", "owned_paths": ["new.txt"]}])
+    commit = clones.commit()
+    with refused("invalid_input") as refusal:
+        team.claim(team.add(), commit=commit)
+    assert "own_clone" in refusal.value.next
+    team.lead.plan_pool(assignments=[{"seat": "ann", "own_clone": True}])
+    assert team.lead.accept_goal_todo_claim(**team.claim("1", commit=commit))

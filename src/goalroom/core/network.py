@@ -43,6 +43,6 @@ def service_lost(setting: str, cause: str) -> Refusal:
     return Refusal(
         "service_unavailable",
         f"The service in {setting} {cause}.",
-        "Check it with `goalroom doctor`, then call again.",
+        "Make sure that it runs, and that the address, credentials and certificate in the setting are right.",
         LATER,
     )

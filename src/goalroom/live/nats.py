@@ -2,6 +2,7 @@
 
 import asyncio
 import hmac
+import logging
 import os
 import ssl
 import threading
@@ -155,6 +156,8 @@ class NatsTransport:
             error_cb=ignore,
             closed_cb=dropped,
         )
+        # The client upgrades a plain stream to TLS, so asyncio warns about it at every clean close.
+        logging.getLogger("asyncio").addFilter(_is_not_about_eof)
         # A server that asks for no credentials accepts any. The client has no public view of this.
         check_server(server, authenticated=bool(client._server_info.get("auth_required")))
         for subject in self._handlers:
@@ -230,3 +233,7 @@ def _cause(failure: Exception) -> str:
     if "authorization" in str(failure).lower():
         return "refused the credentials"
     return "cannot be reached"
+
+
+def _is_not_about_eof(record: logging.LogRecord) -> bool:
+    return "eof_received" not in str(record.msg)

@@ -31,6 +31,7 @@ from goalroom.workspace.paths import normalise
 
 Commit = Annotated[str, Meta(pattern=r"\A[0-9a-fA-F]{7,64}\Z")]
 
+ELSEWHERE = "If you work in another clone, ask your parent to plan you with own_clone."
 _RECEIPT_TOOL = "recover_goal_todo_delegation"
 
 
@@ -359,7 +360,9 @@ def need_commit(call: Call, name: str) -> str:
 def _hold_to_pool(call: Call, own: Assignment, todo: Todo, commit: str | None) -> None:
     """Another clone may lack the pool's branch, so its work is held to the plan when it is accepted."""
     if own.root and commit:
-        raise invalid("commit", "A claim from a pool's worktree is about its files.", "Leave commit out.")
+        raise invalid(
+            "commit", "A claim from a pool's worktree is about its files.", f"Leave commit out. {ELSEWHERE}"
+        )
     if not own.root or owning.require_owned(call, own, own.root):
         call.tx.put(ASSIGNMENTS, replace(own, unmerged_todos=tidy([*own.unmerged_todos, todo.id])))
 

@@ -63,7 +63,9 @@ def submit_merge(call: Call, request: Submit) -> Submitted:
     tx, own = call.tx, need_assignment(call, request.seat)
     goal = tx.need(GOALS, own.goal_id)
     if bool(request.commit) == bool(own.root):
-        raise invalid("commit", "A worker names a commit if, and only if, it has its own clone.")
+        raise invalid(
+            "commit", "A worker names a commit if, and only if, it has its own clone.", delegation.ELSEWHERE
+        )
     if own.root and not owning.require_owned(call, own, own.root):
         tx.put(ASSIGNMENTS, replace(own, unmerged_todos=()))
         return Submitted(status="nothing_to_merge")

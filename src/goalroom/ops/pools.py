@@ -13,7 +13,7 @@ from goalroom.core.plan_text import tidy
 from goalroom.core.pools import MAX_PATHS, MAX_SEATS, Assignment, Pool
 from goalroom.core.records import replace
 from goalroom.core.refusal import LATER, NEVER, Refusal, invalid
-from goalroom.core.seats import ONLY_USER, PLANNERS
+from goalroom.core.seats import ONLY_USER, PLANNERS, Seat
 from goalroom.ops import delegation
 from goalroom.ops.base import owning, targets, verifying
 from goalroom.ops.base.call import Call
@@ -25,7 +25,7 @@ from goalroom.ops.base.targets import Name, OnGoal
 from goalroom.store.tables.goals import GOALS
 from goalroom.store.tables.pools import ASSIGNMENTS, POOLS, assignments
 from goalroom.workspace.paths import normalise
-from goalroom.workspace.place import Place
+from goalroom.workspace.place import Place, locate
 
 
 class Share(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -100,13 +100,24 @@ def _assign(call: Call, pool: Pool, main: Place, share: Share) -> Assignment:
         message = f"{seat.name} already works in a pool of {own.goal_id}, as {own.seat}."
         raise Refusal("blocked_conflict", message, "Name another worker.", LATER)
     if own is None:
-        root = None if share.own_clone else os.path.join(workspace.worktrees.folder(main), seat.name)
+        own_clone = _is_in_another_clone(call, seat) if share.own_clone is None else share.own_clone
+        root = None if own_clone else os.path.join(workspace.worktrees.folder(main), seat.name)
         own = Assignment(seat.name, pool.goal_id, root=root, merges_seen=pool.merges)
     elif share.own_clone not in (None, own.root is None):
-        raise invalid("own_clone", f"Where {seat.name} works is fixed for this goal.", "Leave own_clone out.")
+        if own.root is None or own.unmerged_todos:
+            raise invalid(
+                "own_clone", f"{seat.name} already works elsewhere in this goal.", "Leave own_clone out."
+            )
+        own = replace(own, root=None)
     if share.owned_paths is None:
         return own
     return replace(own, owned_paths=paths, unmerged_todos=own.unmerged_todos if paths else ())
+
+
+def _is_in_another_clone(call: Call, seat: Seat) -> bool:
+    if not (seat.root and call.store.engine.is_held(seat.name)):
+        return False
+    return not os.path.isdir(seat.root) or locate(seat.root).common_dir != call.place.common_dir
 
 
 def _delegate(plan: Plan, own: Assignment, ref: str | None) -> str | None:

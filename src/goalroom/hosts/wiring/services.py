@@ -10,6 +10,7 @@ from goalroom.live import transport
 from goalroom.ops.base.session import Session
 from goalroom.ops.post.links import PING_TIMEOUT_S, Links
 from goalroom.store import choice
+from goalroom.store.sqlite import Sqlite
 
 CROWDED = 0.8
 """The share of the server's connections beyond which a burst of calls is likely to be refused."""
@@ -31,6 +32,9 @@ def _database(session: Session) -> Iterator[Problem]:
         yield Problem("A power cut could lose acknowledged work.", "Set fsync = on in postgresql.conf.")
     if not (exists or may_create):
         yield Problem("Its user may not create the project's schema.", "Grant it CREATE on the database.")
+    if not exists and Sqlite(session.place.state).exists():
+        step = f"Run `goalroom export FILE` without {choice.SETTING}, and import FILE with it."
+        yield Problem("This clone has a local store, which the database does not have.", step)
     if used > limit * CROWDED:
         yield Problem(f"{used} of {limit} connections are in use.", "Raise max_connections, or add a pooler.")
 

@@ -3,10 +3,13 @@
 import re
 from functools import cached_property
 
+from goalroom.core.refusal import LATER, Refusal
 from goalroom.store.postgres import leases, project
 from goalroom.store.postgres.connection import PostgresConnection
 from goalroom.store.postgres.pool import Pool
 from goalroom.store.postgres.url import PROJECT_PATTERN, parse
+
+_MAY_USE = "SELECT has_schema_privilege(oid, 'USAGE') FROM pg_namespace WHERE oid = to_regnamespace($1)"
 
 
 class Postgres:
@@ -32,7 +35,11 @@ class Postgres:
     def exists(self) -> bool:
         if not self._exists:
             was_here = project.remembered(self._state) == self.name
-            self._exists = bool(self.pool.run("SELECT to_regnamespace($1)", (self.schema,))[0][0])
+            found = self.pool.run(_MAY_USE, (self.schema,))
+            if found and not found[0][0]:  # Its tables would be invisible, which looks like damage.
+                step = "Grant this user every right on its schema, or add project=NAME to the URL."
+                raise Refusal("store_write_failed", "The project is another database user's.", step, LATER)
+            self._exists = bool(found)
             if was_here and not self._exists:
                 raise project.missing(self._state)
         return self._exists

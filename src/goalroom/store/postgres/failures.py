@@ -58,3 +58,8 @@ def of_statement(error: psycopg.Error) -> Refusal | Fault | None:
 def commit_unknown() -> Refusal:
     message = f"The service in {SETTING} was lost during the commit, so the change may have been applied."
     return Refusal("commit_unknown", message, "When it is back, read the state before calling again.", LATER)
+
+
+def not_unicode() -> Refusal:
+    message = f"The database in {SETTING} cannot hold every character of a plan."
+    return Refusal("store_write_failed", message, "Use one that was created with ENCODING 'UTF8'.", LATER)

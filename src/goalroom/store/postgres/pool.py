@@ -106,6 +106,9 @@ class Pool:
             )
         except psycopg.Error as error:
             raise failures.of_connecting(error) from None
+        if link.info.parameter_status("server_encoding") not in ("UTF8", "SQL_ASCII"):
+            link.close()
+            raise failures.not_unicode()
         link.timeout_s = database.timeout_s
         # Left to itself, the server takes two hours to notice a machine that is gone.
         link.run(
