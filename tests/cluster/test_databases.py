@@ -22,3 +22,11 @@ def test_a_database_that_cannot_hold_unicode_is_refused(project, postgres, monke
     with refused("store_write_failed") as refusal:
         project.api().create_goal(objective="修复")
     assert "UTF8" in refusal.value.next
+
+
+def test_a_project_name_that_was_tried_once_does_not_stick_unseen(project, postgres, scratch, monkeypatch):
+    monkeypatch.setenv("GOALROOM_DATABASE_URL", postgres.url(f"project=typo-{scratch.name}"))
+    project.api().create_goal(objective="Astray")
+    monkeypatch.setenv("GOALROOM_DATABASE_URL", postgres.url())
+    with refused("project_unnamed"):
+        project.api().get_goal()

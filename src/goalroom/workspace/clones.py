@@ -66,6 +66,6 @@ def _unreachable(what: str) -> Refusal:
     return Refusal(
         "commit_unreachable",
         f"The work is in another clone, and no remote of this one that answered has {what}.",
-        "Have its author commit it and push to a branch that `git fetch` reaches from here, then call again.",
+        "Make sure that `git fetch --all` works here and that its author has pushed it, then call again.",
         LATER,
     )

@@ -11,6 +11,8 @@ from goalroom.ops.base.session import Session
 from goalroom.ops.post.links import PING_TIMEOUT_S, Links
 from goalroom.store import choice
 from goalroom.store.sqlite import Sqlite
+from goalroom.store.tables.goals import GOALS
+from goalroom.store.tables.project import SEATS
 
 CROWDED = 0.8
 """The share of the server's connections beyond which a burst of calls is likely to be refused."""
@@ -51,6 +53,16 @@ def _messages(session: Session) -> Iterator[Problem]:
         except transport.Silent:
             step = "Let its user publish and subscribe to goalroom.> and _INBOX.>."
             yield Problem("The server does not report a missing receiver.", step)
+
+
+def shared_project(session: Session) -> str | None:
+    """Which project in the database this clone is in. A fork lands in its origin's unless it is named."""
+    if not (name := getattr(session.store.engine, "name", None)):
+        return None
+    with session.store.read() as tx:
+        seats, goals = tx.count(SEATS), tx.count(GOALS)
+    step = f"If that is another product's, add project=NAME to {choice.SETTING}."
+    return f"This clone is in the shared project {name} (seats: {seats}, goals: {goals}). {step}"
 
 
 def checks() -> dict[str, Callable[[Session], Iterable[Problem]]]:

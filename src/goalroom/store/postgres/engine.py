@@ -21,8 +21,14 @@ class Postgres:
 
     @cached_property
     def name(self) -> str:
-        name = self.database.project or project.remembered(self._state)
-        return name if name and re.fullmatch(PROJECT_PATTERN, name) else project.from_history(self._state)
+        if self.database.project:
+            return self.database.project
+        name = project.remembered(self._state)
+        if not (name and re.fullmatch(PROJECT_PATTERN, name)):
+            return project.from_history(self._state)
+        if not re.fullmatch("[0-9a-f]{16}", name):  # Or a name that was tried once would stick unseen.
+            raise project.name_dropped(self._state, name)
+        return name
 
     @cached_property
     def schema(self) -> str:

@@ -55,6 +55,12 @@ def missing(state: str) -> Refusal:
     return Refusal("project_missing", message, step, LATER)
 
 
+def name_dropped(state: str, name: str) -> Refusal:
+    message = f"This clone last used project={name}, and {SETTING} names no project."
+    step = f"Put that back or, for the repository's own project, delete {os.path.join(state, SHARED_MARK)}."
+    return Refusal("project_unnamed", message, step, LATER)
+
+
 def _unnamed(cause: str, step: str) -> Refusal:
     message = f"A shared project is named after its repository's first commit, and {cause}."
     return Refusal("project_unnamed", message, f"{step}; or add ?project=NAME to {SETTING}.", LATER)
