@@ -38,11 +38,11 @@ def choose(state: str) -> Engine:
             return Unusable(needs_extra(SETTING))
         except Refusal as refusal:
             return Unusable(refusal)
-    if os.path.exists(os.path.join(state, SHARED_MARK)):
+    if os.path.exists(mark := os.path.join(state, SHARED_MARK)):
         message = f"This project is kept in PostgreSQL, and {SETTING} is not set."
         step = (
-            "Ask the user to set it and start again. To go back to a local store, they export the project "
-            f"first, move {state} away, and import it."
+            "Ask the user to set it and start again. To go back to a local store, they export the project, "
+            f"delete {mark}, and import it: any local store there now is from before the move."
         )
         return Unusable(Refusal("database_not_set", message, step, LATER))
     return Sqlite(state)
