@@ -205,6 +205,10 @@ def test_a_todo_that_waits_for_the_user_names_the_command_that_settles_it():
         assert command in caught.value.next
 
 
+def test_the_user_may_hand_out_a_todo_of_their_own():
+    assert code(transitions.check_not_the_users, replace(TODO, owner="user"), USER) is None
+
+
 def test_only_asking_less_is_weakening():
     strict = {
         "validation_commands": ("a",),
