@@ -51,6 +51,16 @@ def test_an_editable_install_does_not_hide_the_work(tree, worktree, monkeypatch)
     assert (printed(tree, TEST), printed(worktree, TEST)) == ("main", "work")
 
 
+def test_nor_does_it_hide_a_clone_but_another_project_stays_installed(tree, worktree, new_repo, monkeypatch):
+    monkeypatch.setenv("PATH", f"{tree.root}/.venv/bin:{os.environ['PATH']}")
+    tree.write("src/shop/__init__.py", "")
+    tree.commit()
+    clone, stranger = new_repo("clone", tree), new_repo("stranger")
+    for repo in (clone, stranger):
+        repo.write("src/app.py", "WORD = 'own'\n")
+    assert (printed(clone, TEST), printed(stranger, TEST)) == ("own", "main")
+
+
 def test_only_an_ignored_program_is_borrowed(worktree):
     assert printed(worktree, f".venv/bin/{TEST}") == "work"
     (worktree.root / "test.sh").unlink()

@@ -72,11 +72,16 @@ def _text(file: Path) -> str:
 
 
 def _twin(place: Place, folder: str) -> str | None:
-    """The same folder in this worktree, if it is source in another worktree of the project."""
+    """The same folder in this worktree, if it is source in another worktree or clone of the project."""
     if not (place.common_dir and os.path.isabs(folder) and os.path.isdir(folder)):
         return None
     other = locate(folder)
-    if other.common_dir != place.common_dir or other.root == place.root:
+    if not other.common_dir or other.root == place.root:
         return None
     twin = os.path.normpath(os.path.join(place.root, os.path.relpath(os.path.realpath(folder), other.root)))
-    return twin if os.path.isdir(twin) else None
+    is_same_project = other.common_dir == place.common_dir or _packages(folder) & _packages(twin)
+    return twin if is_same_project and os.path.isdir(twin) else None
+
+
+def _packages(folder: str) -> set[str]:
+    return {file.parent.name for file in Path(folder).glob("*/__init__.py")} - {"test", "tests"}
