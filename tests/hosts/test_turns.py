@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from goalroom.core.briefing import MAX_BRIEF_BYTES
 from goalroom.hosts.events import Event, Identity
 from goalroom.live.cancel import Cancel
+from goalroom.store.tables.project import SEATS
 from tests.hosts.terminal import Terminal
 from tests.support import refused
 
@@ -198,6 +199,14 @@ def test_a_subagent_has_a_seat_and_an_inbox_of_its_own(project, lead):
     with refused("forbidden"):
         lead.call("create_goal", "helper", objective="Mine", scope="agent")
     assert "> For the parent" in lead.context("PostToolUse", tool_name="Read")
+
+
+def test_a_subagent_gets_the_seat_that_its_brief_names(project, lead):
+    brief = lead.context("SubagentStart", agent_id="helper")
+    lead.call("await_messages", "helper", timeoutMs=1)
+    with lead.session.store.read() as tx:
+        (seat,) = tx.find(SEATS, "parent = ?", lead.session.seat)
+    assert f"You hold the seat {seat.name}:" in brief
 
 
 def test_last_words_answer_the_one_question_but_not_one_of_two(lead, worker):

@@ -56,6 +56,8 @@ class Session:
         self._lease: Lease | None = None
         self._epoch = 0
         self._fenced = False
+        # Drawn once, because a subagent is told its seat's name before its first write makes the seat.
+        self._suffix = os.urandom(2).hex()
         self._post: Post | None = None
         self._seating = threading.RLock()
 
@@ -206,8 +208,8 @@ class Session:
 
     def _new_seat(self, tx: Transaction) -> Seat:
         role: Role = SUBAGENT_ROLE[need_seat(tx, self.parent).role] if self.parent else "lead"
-        while tx.get(SEATS, name := f"{(self.parent or 'lead')[:26]}-{os.urandom(2).hex()}"):
-            pass
+        while tx.get(SEATS, name := f"{(self.parent or 'lead')[:26]}-{self._suffix}"):
+            self._suffix = os.urandom(2).hex()
         seat = Seat(name, new_seat_id(), role, tx.now, self.parent)
         return replace(seat, agent=self.agent, host=self.host, root=self.place.root)
 
