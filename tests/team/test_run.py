@@ -93,6 +93,7 @@ def test_ctrl_c_pauses_the_goal_and_leaves_no_process(scripted, project):
     assert "run --resume" in run.stdout.read()
     assert not survivors()
     assert project.user.get_goal().status == "paused"
+    assert [need["settle"] for need in project.call("get_waits")["needsYou"]] == ["goalroom run --resume"]
     project.git("switch", "-qc", "hotfix")
     assert "git switch main" in project.cli(*RESUME, code=1).stderr
     project.git("switch", "-q", "main")

@@ -120,7 +120,7 @@ def get_overview(call: Call, request: OfGoal) -> Overview:
     seats = roll.roll(call, filter(None, involved), goal.id if goal else None)
     stuck = [_deadlock(cycle) for cycle in graph.deadlocks()]
     if goal and progress and goal.open_scope:
-        stuck += [*_absences(goal, progress, seats), *_setbacks(call, goal, progress)]
+        stuck += [*_absences(call, goal, progress, seats), *_setbacks(call, goal, progress)]
     return Overview(
         os.path.basename(call.place.root),
         [_for_a_person(wait) for wait in waits.needs_you(call, graph)],
@@ -220,7 +220,9 @@ def _deadlock(cycle: list[Wait]) -> Snag:
     return Snag(f"Deadlock: {chain}", f"{cycle[0].on} has to {cycle[0].what}.", cycle[0].by_user)
 
 
-def _absences(goal: Goal, progress: Progress, seats: list[SeatRow]) -> Iterator[Snag]:
+def _absences(call: Call, goal: Goal, progress: Progress, seats: list[SeatRow]) -> Iterator[Snag]:
+    if waits.team_is_down(call, goal):  # Needs you has the one command for it.
+        return
     ended, step = (
         {seat.name for seat in seats if seat.presence == "ended"},
         "Start an agent and ask it to take_seat.",

@@ -61,13 +61,23 @@ def standing(call: Call, seat: str) -> Standing:
 
 def needs_you(call: Call, waits: Graph) -> list[Wait]:
     """Waits on the user, and waits on a seat that has ended. One item for each command."""
-    found = [wait for wait in waits.waits if wait.on == USER]
-    ended = _ended(call, waits)
+    # Starting a team again resumes its paused goal and fills its seats, so it stands for all of that.
+    down = [goal for goal in open_goals(call) if team_is_down(call, goal)]
+    paused = {goal.id for goal in down if goal.status == "paused"}
+    found = [wait for wait in waits.waits if wait.on == USER and wait.ref not in paused]
+    ended = [seat for seat in _ended(call, waits) if not (down and call.tx.get(STINTS, seat))]
     for wait in waits.waits:
         if wait.on in ended and wait.by_user:
             what = f"step in, since {wait.on} has ended and cannot {wait.what}"
             found.append(replace(wait, on=USER, what=what, settle=wait.by_user))
+    for goal in down:
+        what = "start the team again, which is down"
+        found.append(Wait(USER, USER, "decision", goal.id, what, "goalroom run --resume", goal.updated_at))
     return list({wait.settle: wait for wait in found}.values())
+
+
+def team_is_down(call: Call, goal: Goal) -> bool:
+    return bool(goal.owner and _has_ended(call, goal.owner) and call.tx.get(STINTS, goal.owner))
 
 
 def _ended(call: Call, waits: Graph) -> list[str]:
@@ -255,9 +265,7 @@ def _remarks(call: Call, goal: Goal) -> Iterator[str]:
     if goal.owner is None:
         assign = command_for(goal, "goal assign SEAT")
         yield f"The goal has no owner. Start an agent and ask it to take_seat, or run `{assign}`."
-    elif _has_ended(call, goal.owner) and call.tx.get(STINTS, goal.owner):
-        yield "The goal's team is down. `goalroom run --resume` starts it again."
-    elif _has_ended(call, goal.owner):
+    elif _has_ended(call, goal.owner) and not team_is_down(call, goal):
         yield f"The goal's owner, {goal.owner}, has ended. Start an agent and ask it to take_seat."
     if goal.status == "oracle_failed":
         yield "The oracle failed the goal: its owner has to resume it and fix the findings."
