@@ -135,7 +135,8 @@ def test_activation_modes(project):
     with refused("invalid_input"):
         project.user.configure(settings={"activation": "always"})
     assert (
-        project.cli("goal mode manual").stdout.strip() == "manual: the agent starts a goal only when the user asks for one"
+        project.cli("goal mode manual").stdout.strip()
+        == "manual: the agent starts a goal only when the user asks for one"
     )
     project.user.create_goal(objective="By hand")
     assert project.user.get_goal().loop.max_turns == 1

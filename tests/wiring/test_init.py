@@ -193,7 +193,7 @@ def test_a_file_that_cannot_be_merged_is_refused_and_nothing_is_touched(
 def test_the_activation_mode_is_stored_and_told_to_the_model(project, goalroom):
     goalroom("init", *ALL, "--activation", "manual")
     assert project.user.get_policy().settings["activation"] == "manual"
-    assert "only by explicit user command" in (project.root / ".pi/skills/goalroom/SKILL.md").read_text()
+    assert "only when the user asks for one" in (project.root / ".pi/skills/goalroom/SKILL.md").read_text()
 
 
 def test_a_check_or_an_agent_cannot_approve_commands_or_uninstall(project, goalroom, monkeypatch):

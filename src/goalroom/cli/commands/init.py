@@ -9,7 +9,7 @@ from goalroom.cli.wiring import dry_run_option, host_option, print_changes, prin
 from goalroom.core.checks import check_runnable
 from goalroom.core.seats import ONLY_USER, check_role
 from goalroom.core.settings import ACTIVATION_TEXT, Activation
-from goalroom.hosts.wiring import layout, plans
+from goalroom.hosts.wiring import layout, plans, services
 from goalroom.hosts.wiring.checkup import settings_of, skipped_files
 from goalroom.hosts.wiring.layout import HOSTS
 from goalroom.hosts.wiring.suggestions import suggested_check
@@ -59,6 +59,8 @@ def command(
         and place.git_dir
     ):
         click.echo("New files name this machine's paths, so git is told to ignore them.")
+    if not dry_run and (shared := services.shared_project(session())):
+        click.echo(plain(shared))
     click.echo(f"Activation is {ACTIVATION_TEXT[activation or before.activation]}.")
     if not place.git_dir:
         click.echo("This is not a git repository, and a goal can only finish in one. Run `git init` first.")
