@@ -5,6 +5,7 @@ Text is always taken from the original.
 """
 
 import re
+import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -61,9 +62,12 @@ class Script:
         return re.fullmatch(rb"(\\\n)*", self._source[left.end_byte : right.start_byte]) is not None
 
     def _parse(self) -> None:
+        # The tree keeps `read`, and the collector cannot see through a tree, so a cycle here would leak.
+        script = weakref.proxy(self)
+
         def read(at: int, point: Point) -> bytes:
             # Recovering from some syntax errors takes quadratic time; ending the input cuts that short.
-            return b"" if self._is_out_of_time() else bytes(self._stand_in[at : at + _CHUNK_BYTES])
+            return b"" if script._is_out_of_time() else bytes(script._stand_in[at : at + _CHUNK_BYTES])
 
         self.root = Parser(_BASH).parse(read).root_node
 
