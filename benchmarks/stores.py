@@ -14,8 +14,8 @@ from pathlib import Path
 
 from benchmarks.rig import CACHE, repository, run
 from goalroom import Goalroom
-from goalroom.core.authorship import Edit
 from goalroom.core.records import replace
+from goalroom.core.review.authorship import Edit
 from goalroom.store.tables.goals import EDITS, GOALS, TODOS, TREES
 from goalroom.store.tables.messages import MESSAGES
 from goalroom.store.tables.project import RECEIPTS

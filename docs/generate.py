@@ -13,9 +13,9 @@ from msgspec import inspect
 import goalroom
 from goalroom.cli.commands.config import described
 from goalroom.cli.main import goalroom as root_command
+from goalroom.core.planning.transitions import TRANSITIONS, Move
 from goalroom.core.refusal import LATER, NEVER
 from goalroom.core.settings import Settings
-from goalroom.core.transitions import TRANSITIONS, Move
 from goalroom.ops.base import catalog
 from goalroom.ops.base.arguments import bare
 from goalroom.ops.base.results import Result

@@ -5,36 +5,17 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 from goalroom.core.refusal import Refusal
-from goalroom.ops import (
-    board,
-    certificates,
-    checks,
-    completion,
-    delegation,
-    gate,
-    goal_room,
-    goals,
-    handoff,
-    history,
-    merges,
-    messages,
-    notices,
-    overview,
-    packets,
-    policy,
-    pools,
-    readiness,
-    requests,
-    resolving,
-    reviews,
-    seats,
-    teams,
-    todos,
-    upkeep,
-    waits,
-)
+from goalroom.ops import policy, seats, upkeep
 from goalroom.ops.base.results import Result
 from goalroom.ops.base.session import Session
+from goalroom.ops.coordination import board, goal_room, handoff, notices, requests, waits
+from goalroom.ops.ownership import merges, pools
+from goalroom.ops.planning import delegation, goals, resolving, todos
+from goalroom.ops.post import messages
+from goalroom.ops.proof import certificates, readiness
+from goalroom.ops.review import checks, completion, gate, packets, reviews
+from goalroom.ops.teamwork import teams
+from goalroom.ops.views import history, overview
 from goalroom.workspace.place import locate
 
 __all__ = ["Goalroom", "Refusal"]

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from goalroom.core.boundaries import Boundary, overlapping, shared
+from goalroom.core.coordination.boundaries import Boundary, overlapping, shared
 from goalroom.mcp.client import Client
 from goalroom.store.tables.board import covering
 from tests.messages.peer import Peer

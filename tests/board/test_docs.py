@@ -2,9 +2,9 @@ import re
 
 import pytest
 
-from goalroom.core.goal_room import KINDS
-from goalroom.core.notices import read_header
-from goalroom.ops.goal_room import Post
+from goalroom.core.coordination.goal_room import KINDS
+from goalroom.core.coordination.notices import read_header
+from goalroom.ops.coordination.goal_room import Post
 from tests.support import REPOSITORY
 
 

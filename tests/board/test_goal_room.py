@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from goalroom.core.goal_room import REPORTS
+from goalroom.core.coordination.goal_room import REPORTS
 from goalroom.core.hashing import text_hash
 from tests.support import refused, until
 

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from goalroom.core.notices import KINDS, Header, checked_text, read_header, render
+from goalroom.core.coordination.notices import KINDS, Header, checked_text, read_header, render
 from goalroom.core.refusal import Refusal
 
 HEADER = Header("shop", "COLLISION", "uuid-of-ada", "uuid-of-grace", "lib/a.py")

@@ -3,7 +3,7 @@ import signal
 
 import pytest
 
-from goalroom.core.notices import Header, read_header, render
+from goalroom.core.coordination.notices import Header, read_header, render
 from goalroom.store.tables.project import SEATS
 from tests.board.conftest import Seat
 from tests.support import CHECK, refused

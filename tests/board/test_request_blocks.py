@@ -2,9 +2,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from goalroom.core.goal_room import GOVERNED
+from goalroom.core.coordination.goal_room import GOVERNED
+from goalroom.core.coordination.request_blocks import (
+    BODY_LABELS,
+    MAX_TEXT_CHARS,
+    REQUIRED,
+    Block,
+    Fault,
+    parse,
+)
 from goalroom.core.refusal import Refusal
-from goalroom.core.request_blocks import BODY_LABELS, MAX_TEXT_CHARS, REQUIRED, Block, Fault, parse
 from tests.board.blocks import HASH, fields_of, written
 
 OWNER = "OWNER_CHANGE_REQUEST"

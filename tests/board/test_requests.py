@@ -2,7 +2,7 @@ from typing import get_args
 
 import pytest
 
-from goalroom.core.goal_room import GOVERNED, Command
+from goalroom.core.coordination.goal_room import GOVERNED, Command
 from tests.board.blocks import HASH, written
 from tests.support import refused
 

@@ -6,7 +6,7 @@ import pytest
 
 from goalroom.ops.base.call import Call
 from goalroom.ops.base.declare import Request
-from goalroom.ops.waits import get_waits, standing
+from goalroom.ops.coordination.waits import get_waits, standing
 from tests.support import CHECK, refused, until
 
 

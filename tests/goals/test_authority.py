@@ -2,7 +2,7 @@
 
 import pytest
 
-from goalroom.core.authorship import Edit
+from goalroom.core.review.authorship import Edit
 from goalroom.ops.base.session import Session
 from goalroom.store.tables.goals import EDITS
 from tests.support import CHECK, refused

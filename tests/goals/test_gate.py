@@ -2,9 +2,9 @@
 
 import pytest
 
-from goalroom.core import freshness, proofs
+from goalroom.core.planning.todos import Tree
 from goalroom.core.records import replace
-from goalroom.core.todos import Tree
+from goalroom.core.review import freshness, proofs
 from goalroom.store.tables.goals import GOALS, TREES
 from tests.support import CHECK, refused
 

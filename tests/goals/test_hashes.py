@@ -7,8 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec import to_builtins
 
-from goalroom.core import claims, hashing, proofs, reasons
+from goalroom.core import hashing, reasons
 from goalroom.core.records import replace
+from goalroom.core.review import claims, proofs
 from goalroom.ops.base.call import Call
 from tests.support import REPOSITORY, refused
 

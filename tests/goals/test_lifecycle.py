@@ -6,8 +6,8 @@ from typing import get_args
 import pytest
 
 from goalroom import Refusal
-from goalroom.core import goals
-from goalroom.core.goals import Goal, GoalStatus, Loop
+from goalroom.core.planning import goals
+from goalroom.core.planning.goals import Goal, GoalStatus, Loop
 from goalroom.core.reasons import Reason
 from goalroom.core.settings import ACTIVATION_TEXT
 from tests.support import refused

@@ -5,7 +5,7 @@ import pytest
 
 from goalroom.cli.main import goalroom
 from goalroom.cli.steps import COMMANDS, for_user
-from goalroom.core.transitions import WAY_ON
+from goalroom.core.planning.transitions import WAY_ON
 from goalroom.ops.base.catalog import operations
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from goalroom import Refusal
-from goalroom.core.transitions import TRANSITIONS, Move
+from goalroom.core.planning.transitions import TRANSITIONS, Move
 from tests.support import CHECK, refused
 
 ACTIONS = ("auto", "complete", "accept_claim", "reject_claim", "block", "skip", "reopen")

@@ -9,7 +9,7 @@ from typing import get_args
 import pytest
 
 from goalroom import Refusal
-from goalroom.core.todos import Owner, Priority, TodoStatus
+from goalroom.core.planning.todos import Owner, Priority, TodoStatus
 from goalroom.store.tables.goals import TODOS, TREES
 from tests.support import refused
 

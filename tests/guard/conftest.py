@@ -2,9 +2,9 @@ import subprocess
 
 import pytest
 
-from goalroom.core.guard import ToolUse
+from goalroom.core.ownership.guard import ToolUse
 from goalroom.ops.base.session import Session
-from goalroom.ops.guard import judge, record_edits
+from goalroom.ops.ownership.guard import judge, record_edits
 from goalroom.workspace.place import locate
 
 

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from goalroom.core.guard import ALLOW
+from goalroom.core.ownership.guard import ALLOW
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
-from goalroom.core.effects import Harm
+from goalroom.core.ownership.effects import Harm
 from goalroom.workspace.writes.patches import codex_paths
 from goalroom.workspace.writes.shell import read_command
 

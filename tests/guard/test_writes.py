@@ -2,9 +2,9 @@
 
 import pytest
 
-from goalroom.core import guard
-from goalroom.core.guard import ToolUse
-from goalroom.ops.guard import record_edits
+from goalroom.core.ownership import guard
+from goalroom.core.ownership.guard import ToolUse
+from goalroom.ops.ownership.guard import record_edits
 from goalroom.store.tables.goals import EDITS
 from tests.support import refused
 
@@ -57,7 +57,7 @@ def test_a_peers_fresh_edit_warns_once(ann, bob, agent):
 def test_an_old_edit_or_one_from_an_ended_session_does_not_warn(ann, bob, monkeypatch):
     ann.does("echo ann > lib/x.py")
     with monkeypatch.context() as later:
-        later.setattr("goalroom.ops.base.company.FRESH_MS", -1)
+        later.setattr("goalroom.ops.ownership.company.FRESH_MS", -1)
         assert bob.ask("rm lib/x.py") == guard.ALLOW
     ann.session.close()
     assert bob.ask("rm lib/x.py") == guard.ALLOW

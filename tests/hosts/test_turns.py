@@ -8,7 +8,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from goalroom.core.briefing import MAX_BRIEF_BYTES
+from goalroom.core.teamwork.briefing import MAX_BRIEF_BYTES
 from goalroom.hosts.events import Event, Identity
 from goalroom.live.cancel import Cancel
 from goalroom.store.tables.project import SEATS

@@ -2,8 +2,8 @@
 
 import pytest
 
-from goalroom.core.messages import MAX_BODY_BYTES
-from goalroom.ops import messages
+from goalroom.core.post.messages import MAX_BODY_BYTES
+from goalroom.ops.post import messages
 from tests.support import until
 
 

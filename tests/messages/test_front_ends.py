@@ -5,7 +5,7 @@ import os
 import re
 import subprocess
 
-from goalroom.core.messages import Address
+from goalroom.core.post.messages import Address
 from tests.support import GOALROOM, REPOSITORY, until
 
 

@@ -6,7 +6,7 @@ from contextlib import nullcontext
 
 import pytest
 
-from goalroom.core.messages import Address
+from goalroom.core.post.messages import Address
 from goalroom.core.records import replace
 from goalroom.ops.post import guards
 from tests.messages.servers import NatsServer

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from goalroom.live.unix import socket_folder
-from goalroom.ops.messages import open_questions
+from goalroom.ops.post.messages import open_questions
 from goalroom.store import ledgers
 from goalroom.store.sqlite import SqliteConnection
 from tests.messages.peer import Peer

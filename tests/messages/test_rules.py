@@ -6,10 +6,10 @@ import random
 import msgspec
 import pytest
 
-from goalroom.core.mail import mail_of, pick, render
-from goalroom.core.messages import STEPS, Address, Message, advance, next_reminder_at
+from goalroom.core.post.mail import mail_of, pick, render
+from goalroom.core.post.messages import STEPS, Address, Message, advance, next_reminder_at
+from goalroom.core.post.routing import may_talk
 from goalroom.core.records import replace
-from goalroom.core.routing import may_talk
 from goalroom.core.seats import Seat
 
 MESSAGE = Message("m-1", "message", "anna", "lead", "0" * 64, 0, 900, Address("anna", 1), expects="optional")

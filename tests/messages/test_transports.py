@@ -11,7 +11,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from goalroom.core.messages import Address
+from goalroom.core.post.messages import Address
 from goalroom.core.refusal import Refusal
 from goalroom.live import unix
 from goalroom.live.nats import NatsTransport

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from goalroom.core.guard import ToolUse
-from goalroom.ops.guard import record_edits
+from goalroom.core.ownership.guard import ToolUse
+from goalroom.ops.ownership.guard import record_edits
 from tests.support import refused
 
 

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from goalroom.core.proofs import is_hash
 from goalroom.core.records import replace
+from goalroom.core.review.proofs import is_hash
 from goalroom.ops.post import guards
 from goalroom.store.tables.board import NOTICES
 from tests.board.conftest import Crew

@@ -8,8 +8,8 @@ import time
 
 import pytest
 
-from goalroom.core.guard import ToolUse
-from goalroom.ops.guard import judge
+from goalroom.core.ownership.guard import ToolUse
+from goalroom.ops.ownership.guard import judge
 from tests.support import GOALROOM, Project, need, refused, until
 
 

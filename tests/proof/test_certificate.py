@@ -7,8 +7,8 @@ from pathlib import Path
 from markdown_it import MarkdownIt
 
 from goalroom.cli.certificate_views import MAX_MARKDOWN
-from goalroom.ops.base import verifying
 from goalroom.ops.base.call import Call
+from goalroom.ops.review import verifying
 from tests.proof.goals import certificate, eventful
 from tests.store.tools import another, export
 from tests.support import CHECK, REPOSITORY, refused

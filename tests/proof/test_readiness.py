@@ -5,18 +5,21 @@ import os
 import pytest
 
 from goalroom import Refusal
-from goalroom.core import messages, pools, routing, supervision
-from goalroom.core.guard import Standing
+from goalroom.core.ownership import pools
+from goalroom.core.ownership.guard import Standing
+from goalroom.core.post import messages, routing
 from goalroom.core.records import replace
+from goalroom.core.teamwork import supervision
 from goalroom.live import nats_url
 from goalroom.live.wire import Answer
-from goalroom.ops import merges, requests
+from goalroom.ops.coordination import requests
+from goalroom.ops.ownership import merges
 from goalroom.ops.post import outbox
 from goalroom.ops.post.endpoint import Endpoint
 from goalroom.ops.post.post import Post
 from goalroom.ops.proof.drills import DRILLS
 from goalroom.ops.proof.probes import OF_PROJECT, probes
-from goalroom.ops.readiness import outcome_of
+from goalroom.ops.proof.readiness import outcome_of
 from goalroom.store.tables.goals import GOALS, TODOS
 from goalroom.workspace import evidence
 from tests.proof.goals import talk
@@ -196,7 +199,7 @@ BREAKS = [
     ("name", "cause", "owner", "guard", "weaken"), BREAKS, ids=[f"{each[0]}: {each[1]}" for each in BREAKS]
 )
 def test_a_broken_guard_fails_its_drill(project, monkeypatch, name, cause, owner, guard, weaken):
-    monkeypatch.setattr("goalroom.ops.messages.EXPIRY_GRACE_S", 0)
+    monkeypatch.setattr("goalroom.ops.post.messages.EXPIRY_GRACE_S", 0)
     monkeypatch.setattr(owner, guard, weaken(vars(owner)[guard]))
     outcome = probe(project, name)
     assert not outcome.passed

@@ -9,7 +9,7 @@ import subprocess
 import pytest
 
 from goalroom import Refusal
-from goalroom.core.certificates import seal_of
+from goalroom.core.review.certificates import seal_of
 from goalroom.ops.proof import verification
 from goalroom.workspace.place import locate
 from tests.proof.goals import certificate, eventful

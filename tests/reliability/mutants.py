@@ -19,10 +19,13 @@ from importlib import import_module
 import pytest
 from _pytest.runner import runtestprotocol
 
-MODULES = "freshness", "proofs", "claims", "transitions", "authorship", "checks", "messages", "routing"
+MODULES = (
+    *("review.freshness", "review.proofs", "review.claims", "review.authorship", "review.checks"),
+    *("planning.transitions", "post.messages", "post.routing"),
+)
 PARTS = {
-    "goals": ("owns", "may_plan", "check_status", "check_not_frozen"),
-    "todos": ("blockers", "blocker_count"),
+    "planning.goals": ("owns", "may_plan", "check_status", "check_not_frozen"),
+    "planning.todos": ("blockers", "blocker_count"),
 }
 BUDGET_S = 8
 """A mutant that its tests have not caught in this much CPU time counts as a survivor."""
@@ -40,7 +43,7 @@ def functions():
             for node in nodes:
                 if isinstance(node, ast.FunctionDef) and node.name in PARTS.get(name, [node.name]):
                     found = inspect.getattr_static(owner, node.name)
-                    yield f"{name}.{node.name}", getattr(found, "fget", found), node
+                    yield f"{name.partition('.')[2]}.{node.name}", getattr(found, "fget", found), node
 
 
 def conditions(node, is_condition=False):

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from goalroom import Refusal
 from goalroom.ops.base.call import Call
 from goalroom.ops.base.session import Session
-from goalroom.ops.goals import ClearGoal, clear_goal
+from goalroom.ops.planning.goals import ClearGoal, clear_goal
 from goalroom.ops.upkeep import fsck
 from tests.reliability.model import (
     CLOSED,

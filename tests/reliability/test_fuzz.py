@@ -13,8 +13,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from goalroom import Refusal
-from goalroom.core import outline
-from goalroom.core.messages import Address
+from goalroom.core.planning import outline
+from goalroom.core.post.messages import Address
 from goalroom.core.records import replace
 from goalroom.live import wire
 from goalroom.live.unix import UnixTransport

@@ -5,11 +5,13 @@ finds the conditions that no test holds.
 """
 
 from goalroom import Refusal
-from goalroom.core import authorship, checks, claims, freshness, goals, messages, proofs, routing, transitions
+from goalroom.core.planning import goals, transitions
+from goalroom.core.planning.todos import Todo, Tree
+from goalroom.core.post import messages, routing
 from goalroom.core.records import replace
+from goalroom.core.review import authorship, checks, claims, freshness, proofs
 from goalroom.core.seats import Caller, Seat
 from goalroom.core.settings import Settings
-from goalroom.core.todos import Todo, Tree
 from tests.support import refused
 
 HASH, OTHER = "a" * 64, "b" * 64

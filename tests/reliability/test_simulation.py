@@ -4,10 +4,11 @@ import time
 
 import pytest
 
-from goalroom.core import boundaries, messages
+from goalroom.core.coordination import boundaries
+from goalroom.core.post import messages
 from goalroom.live import unix
-from goalroom.ops import completion
 from goalroom.ops.post import links
+from goalroom.ops.review import completion
 from tests.reliability.simulation import Simulation
 from tests.reliability.sizes import size
 from tests.reliability.worlds import Git, Memory

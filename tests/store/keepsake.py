@@ -13,8 +13,8 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
-from goalroom.core.guard import ToolUse
-from goalroom.ops import guard
+from goalroom.core.ownership.guard import ToolUse
+from goalroom.ops.ownership import guard
 from goalroom.version import __version__
 from tests.store.tools import state_of
 from tests.support import CHECK, Project, Team

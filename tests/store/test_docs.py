@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from goalroom import store
-from goalroom.core import outline
+from goalroom.core.planning import outline
 from goalroom.store import source
 from goalroom.store.importers import pi_goals
 from tests.support import REPOSITORY

@@ -5,8 +5,8 @@ from collections import Counter
 from hypothesis import given
 from hypothesis import strategies as st
 
-from goalroom.core.supervision import Limits, Sight, Tally, debts_of, decide
-from goalroom.core.waits import Graph, Wait
+from goalroom.core.coordination.waits import Graph, Wait
+from goalroom.core.teamwork.supervision import Limits, Sight, Tally, debts_of, decide
 
 LIMITS = Limits()
 DEBTS = st.frozensets(st.sampled_from("abc"))

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from goalroom.core.records import replace
-from goalroom.core.teams import Member, check_launchable
+from goalroom.core.teamwork.teams import Member, check_launchable
 from goalroom.ops.base.declare import declared
 from goalroom.team import roster
 from goalroom.team.launcher import Job, Launcher

@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from goalroom.core.refusal import Refusal
-from goalroom.ops import following
-from goalroom.ops.overview import MAX_TODOS
+from goalroom.ops.views import following
+from goalroom.ops.views.overview import MAX_TODOS
 from goalroom.store.fault import BLOCK_FILE, Fault
 from tests.support import until
 

@@ -6,10 +6,10 @@ from itertools import accumulate
 
 from goalroom.cli import views
 from goalroom.cli.common import plain
-from goalroom.core.certificates import UNSIGNED, Item, LetOff, Oracle, Predicate, Statement
-from goalroom.core.completions import Party
 from goalroom.core.plan_text import shorten
-from goalroom.ops.base.verifying import CheckView
+from goalroom.core.review.certificates import UNSIGNED, Item, LetOff, Oracle, Predicate, Statement
+from goalroom.core.review.completions import Party
+from goalroom.ops.review.verifying import CheckView
 
 MAX_MARKDOWN = 60_000
 """GitHub takes 65,536 characters in a pull request."""

@@ -12,7 +12,7 @@ from goalroom.core.paths import listed
 from goalroom.core.plan_text import shorten, tidy
 from goalroom.core.records import replace
 from goalroom.core.refusal import Refusal
-from goalroom.core.teams import DEFAULT_NAME, MAX_WORKERS, Team, check_team, check_team_name
+from goalroom.core.teamwork.teams import DEFAULT_NAME, MAX_WORKERS, Team, check_team, check_team_name
 from goalroom.team import roster
 from goalroom.team.crew import Crew
 from goalroom.team.launcher import Job, Launcher

@@ -11,10 +11,10 @@ from goalroom.cli import views
 from goalroom.cli.common import plain
 from goalroom.cli.views import dim
 from goalroom.cli.watching import Sight
-from goalroom.core.mail import Mail
 from goalroom.core.plan_text import shorten
+from goalroom.core.post.mail import Mail
 from goalroom.core.seats import USER
-from goalroom.ops.overview import Overview, Progress
+from goalroom.ops.views.overview import Overview, Progress
 
 TWO_COLUMNS = 110
 _BAR = 30

@@ -7,10 +7,10 @@ from contextlib import contextmanager
 import click
 
 from goalroom.cli.common import plain, plain_lines
-from goalroom.core.mail import render
 from goalroom.core.plan_text import shorten
-from goalroom.core.supervision import State
-from goalroom.ops.goals import GoalView
+from goalroom.core.post.mail import render
+from goalroom.core.teamwork.supervision import State
+from goalroom.ops.planning.goals import GoalView
 from goalroom.team.crew import Seen
 from goalroom.team.supervisor import Need, Progress
 

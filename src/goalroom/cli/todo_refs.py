@@ -8,7 +8,7 @@ from click.shell_completion import CompletionItem
 
 from goalroom.cli.common import plain, run
 from goalroom.core.refusal import Refusal
-from goalroom.ops.todos import get_goal_todos
+from goalroom.ops.planning.todos import get_goal_todos
 
 
 def ref(todo: str | None) -> dict[str, Any]:

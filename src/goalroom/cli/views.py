@@ -5,13 +5,13 @@ from collections.abc import Iterable
 from click import style
 
 from goalroom.cli.common import plain
-from goalroom.core.freshness import MEANING
 from goalroom.core.paths import listed
-from goalroom.core.progress import icon, percent
-from goalroom.ops.base.verifying import CheckView
-from goalroom.ops.gate import Gate, Status
-from goalroom.ops.goals import Summary
-from goalroom.ops.todos import TodoRow
+from goalroom.core.planning.progress import icon, percent
+from goalroom.core.review.freshness import MEANING
+from goalroom.ops.planning.goals import Summary
+from goalroom.ops.planning.todos import TodoRow
+from goalroom.ops.review.gate import Gate, Status
+from goalroom.ops.review.verifying import CheckView
 
 NO_GOAL = 'No goal yet. Start one with `goalroom goal new "OBJECTIVE"`, or ask your agent to.'
 

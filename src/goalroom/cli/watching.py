@@ -6,13 +6,13 @@ from collections.abc import Callable, Generator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple
 
-from goalroom.core.mail import Mail
+from goalroom.core.post.mail import Mail
 from goalroom.core.refusal import Refusal
 from goalroom.live.cancel import Cancel
 from goalroom.ops.base.session import Session
-from goalroom.ops.following import RETRY_S, follow
-from goalroom.ops.messages import Received, await_messages
-from goalroom.ops.overview import Overview
+from goalroom.ops.post.messages import Received, await_messages
+from goalroom.ops.views.following import RETRY_S, follow
+from goalroom.ops.views.overview import Overview
 
 MAIL_KEPT = 3
 """Besides the questions that are still open."""

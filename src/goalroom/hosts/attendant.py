@@ -6,20 +6,21 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from goalroom.core import briefing, mail
-from goalroom.core.goals import StopReason
-from goalroom.core.guard import ALLOW
-from goalroom.core.mail import Mail
-from goalroom.core.messages import Achieved, Rouse, Urgency
+from goalroom.core.ownership.guard import ALLOW
+from goalroom.core.planning.goals import StopReason
+from goalroom.core.post import mail
+from goalroom.core.post.mail import Mail
+from goalroom.core.post.messages import Achieved, Rouse, Urgency
 from goalroom.core.refusal import Refusal
+from goalroom.core.teamwork import briefing
 from goalroom.hosts.events import SILENCE, Event, Reply
 from goalroom.hosts.known import Host
 from goalroom.hosts.loop import Loop, Turn
 from goalroom.hosts.transcript import Transcript
 from goalroom.live.cancel import Cancel
 from goalroom.ops.base.session import Session
-from goalroom.ops.briefing import situation
-from goalroom.ops.guard import judge, record_edits
+from goalroom.ops.ownership.guard import judge, record_edits
+from goalroom.ops.teamwork.briefing import situation
 
 ABORT_WAIT_S = 1.5
 FORCED = "[goalroom] This call was not run: a force message has reached you. Act on that first."

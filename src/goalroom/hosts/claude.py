@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from goalroom.core.guard import ToolUse
+from goalroom.core.ownership.guard import ToolUse
 from goalroom.hosts import dialect
 from goalroom.hosts.dialect import Json, tool_hook
 from goalroom.hosts.events import SERVER, WAKE, Event, Identity, Kind, Origin, Reply

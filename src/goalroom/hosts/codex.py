@@ -5,8 +5,8 @@ import shlex
 import msgspec
 from msgspec import Struct
 
-from goalroom.core.guard import ToolUse
 from goalroom.core.network import SECRET_SETTINGS
+from goalroom.core.ownership.guard import ToolUse
 from goalroom.hosts import dialect
 from goalroom.hosts.dialect import Json, tool_hook
 from goalroom.hosts.events import Event, Identity, Kind, Origin

@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from goalroom.core.guard import ToolUse
+from goalroom.core.ownership.guard import ToolUse
 
 SERVER = "goalroom"
 HOOK_TOOL = "hook"

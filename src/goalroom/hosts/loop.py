@@ -5,13 +5,13 @@ from contextlib import closing
 from dataclasses import dataclass, field
 
 from goalroom import workspace
-from goalroom.core import briefing
-from goalroom.core.goals import StopReason, owns
+from goalroom.core.planning.goals import StopReason, owns
+from goalroom.core.teamwork import briefing
 from goalroom.hosts.events import Reply
 from goalroom.ops.base.call import Call
 from goalroom.ops.base.session import Session
-from goalroom.ops.briefing import situation, team_goal
-from goalroom.ops.goals import account_turn
+from goalroom.ops.planning.goals import account_turn
+from goalroom.ops.teamwork.briefing import situation, team_goal
 from goalroom.store.tables.goals import GOALS
 
 ACCOUNT_EVERY_S = 30

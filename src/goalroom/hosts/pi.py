@@ -8,7 +8,7 @@ from urllib.parse import unquote, urlsplit
 import msgspec
 from msgspec import Struct
 
-from goalroom.core.guard import ToolUse
+from goalroom.core.ownership.guard import ToolUse
 from goalroom.hosts.dialect import Json
 from goalroom.hosts.events import Event, Identity, Kind, Origin, Reply
 

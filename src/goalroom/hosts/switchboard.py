@@ -18,7 +18,7 @@ from goalroom.live import pulse
 from goalroom.live.cancel import Cancel
 from goalroom.ops.base import lineage
 from goalroom.ops.base.session import Session, need_seat
-from goalroom.ops.briefing import hud
+from goalroom.ops.teamwork.briefing import hud
 from goalroom.store.store import Store
 from goalroom.store.tables.project import SEATS
 from goalroom.workspace.place import Place, locate

@@ -4,8 +4,8 @@ import threading
 from collections.abc import Callable
 from typing import TypeVar
 
-from goalroom.core.mail import Mail, check_space, pick
-from goalroom.core.messages import ROUSE, URGENCY, Rouse, Urgency
+from goalroom.core.post.mail import Mail, check_space, pick
+from goalroom.core.post.messages import ROUSE, URGENCY, Rouse, Urgency
 from goalroom.live.cancel import Cancel
 
 T = TypeVar("T")

@@ -17,8 +17,8 @@ from nats.aio.client import Client
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 
-from goalroom.core.messages import Address
 from goalroom.core.network import service_lost
+from goalroom.core.post.messages import Address
 from goalroom.core.refusal import Refusal
 from goalroom.live.nats_url import Server, check_server, parse
 from goalroom.live.transport import MAX_FRAME_BYTES, SETTING, Absent, Handler, InFlight, Silent, Taken

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable
 from typing import Protocol
 
-from goalroom.core.messages import Address
+from goalroom.core.post.messages import Address
 
 SETTING = "GOALROOM_NATS_URL"
 MAX_FRAME_BYTES = 512 * 1024

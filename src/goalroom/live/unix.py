@@ -11,7 +11,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from hashlib import sha256
 
-from goalroom.core.messages import Address
+from goalroom.core.post.messages import Address
 from goalroom.core.refusal import LATER, Refusal
 from goalroom.live.transport import MAX_FRAME_BYTES, Absent, Handler, InFlight, Silent, Taken
 

@@ -6,8 +6,8 @@ from collections.abc import Callable
 import msgspec
 from msgspec import Struct
 
-from goalroom.core.mail import Mail
-from goalroom.core.messages import Achieved, Address, Message, Rouse, Subject, Urgency, Word
+from goalroom.core.post.mail import Mail
+from goalroom.core.post.messages import Achieved, Address, Message, Rouse, Subject, Urgency, Word
 from goalroom.core.refusal import NEVER, Refusal, Retry
 from goalroom.live.transport import Handler, Silent, Transport
 

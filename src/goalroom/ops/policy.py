@@ -4,12 +4,13 @@ from typing import Any
 
 import msgspec
 
-from goalroom.core import goals, reasons
-from goalroom.core.checks import Waiver, check_runnable
+from goalroom.core import reasons
 from goalroom.core.hashing import trim
 from goalroom.core.plan_text import shorten, tidy
+from goalroom.core.planning import goals
 from goalroom.core.records import replace
 from goalroom.core.refusal import invalid
+from goalroom.core.review.checks import Waiver, check_runnable
 from goalroom.core.seats import ANYONE, ONLY_USER
 from goalroom.core.settings import Settings
 from goalroom.ops.base import targets

@@ -10,7 +10,7 @@ from goalroom.ops.base.declare import Request, mutation, procedure, query
 from goalroom.ops.base.results import Part, Result, page_of
 from goalroom.ops.base.session import need_seat, new_seat_id
 from goalroom.ops.base.targets import Name, OfGoal
-from goalroom.ops.goals import store_goal
+from goalroom.ops.planning.goals import store_goal
 from goalroom.store.tables.project import SEATS
 
 

@@ -9,7 +9,7 @@ from typing import BinaryIO, NamedTuple
 
 import msgspec
 
-from goalroom.core.request_blocks import BODY_LABELS
+from goalroom.core.coordination.request_blocks import BODY_LABELS
 from goalroom.store.ledgers import FILES, OURS
 
 SHARE_BYTES = 256 << 10

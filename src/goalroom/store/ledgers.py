@@ -10,7 +10,7 @@ from typing import Any, BinaryIO, NamedTuple
 import msgspec
 
 from goalroom.core.hashing import text_hash
-from goalroom.core.messages import Message, Step
+from goalroom.core.post.messages import Message, Step
 from goalroom.store.locks import open_private
 from goalroom.store.store import Store
 from goalroom.store.tables.messages import MESSAGES

@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
-from goalroom.core.supervision import Sight, State, state_of
-from goalroom.core.teams import Member, Team
+from goalroom.core.teamwork.supervision import Sight, State, state_of
+from goalroom.core.teamwork.teams import Member, Team
 from goalroom.live import pulse
 from goalroom.ops.base.declare import Operation, R
 from goalroom.ops.base.session import Session
-from goalroom.ops.teams import SeatFacts, TeamView, get_team
+from goalroom.ops.teamwork.teams import SeatFacts, TeamView, get_team
 from goalroom.store import locks
 from goalroom.team import keeper
 

@@ -11,20 +11,20 @@ from typing import NamedTuple
 
 import msgspec
 
-from goalroom.core import goals
-from goalroom.core.checks import check_runnable
+from goalroom.core.ownership.pools import Pool
 from goalroom.core.plan_text import MAX_OBJECTIVE, fits, some, tidy
-from goalroom.core.pools import Pool
+from goalroom.core.planning import goals
 from goalroom.core.refusal import LATER, Refusal, invalid
+from goalroom.core.review.checks import check_runnable
 from goalroom.core.seats import LEADERS, ONLY_USER, check_role
-from goalroom.core.teams import Member, Team, bad_team, check_launchable
+from goalroom.core.teamwork.teams import Member, Team, bad_team, check_launchable
 from goalroom.hosts.wiring.suggestions import suggested_check
 from goalroom.live import pulse
 from goalroom.ops.base.session import Session
-from goalroom.ops.goals import GoalView, assign_goal, create_goal, resume_goal
+from goalroom.ops.ownership.pools import clean_pools, plan_pool
+from goalroom.ops.planning.goals import GoalView, assign_goal, create_goal, resume_goal
 from goalroom.ops.policy import allow_check, get_policy, waive
-from goalroom.ops.pools import clean_pools, plan_pool
-from goalroom.ops.teams import form_team, note_move
+from goalroom.ops.teamwork.teams import form_team, note_move
 from goalroom.store import locks
 from goalroom.team import keeper, kickoffs
 from goalroom.team.crew import Crew, Seen, ask, wait_for

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from goalroom.core.refusal import Refusal
-from goalroom.core.teams import Member
+from goalroom.core.teamwork.teams import Member
 from goalroom.hosts import claude, codex, pi
 from goalroom.hosts.events import SERVER
 from goalroom.hosts.wiring import trust

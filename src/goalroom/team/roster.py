@@ -6,13 +6,13 @@ from typing import Any, NamedTuple, cast, get_args
 
 from msgspec import Struct
 
-from goalroom.core import teams
-from goalroom.core.checks import check_runnable, words
 from goalroom.core.plan_text import tidy
 from goalroom.core.refusal import Refusal
+from goalroom.core.review.checks import check_runnable, words
 from goalroom.core.seats import PARENT_ROLES, TeamRole
-from goalroom.core.supervision import Limits
-from goalroom.core.teams import HostName, Member, Team, at, bad_team
+from goalroom.core.teamwork import teams
+from goalroom.core.teamwork.supervision import Limits
+from goalroom.core.teamwork.teams import HostName, Member, Team, at, bad_team
 from goalroom.hosts.wiring.layout import installed
 from goalroom.ops.base.arguments import parse
 from goalroom.workspace.paths import normalise

@@ -10,13 +10,13 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from goalroom.core import supervision
-from goalroom.core.mail import Mail
 from goalroom.core.plan_text import some
+from goalroom.core.post.mail import Mail
 from goalroom.core.refusal import LATER, Refusal
-from goalroom.core.supervision import Move, Tally
-from goalroom.ops.goals import GoalView, pause_goal
-from goalroom.ops.teams import TeamView, note_move
+from goalroom.core.teamwork import supervision
+from goalroom.core.teamwork.supervision import Move, Tally
+from goalroom.ops.planning.goals import GoalView, pause_goal
+from goalroom.ops.teamwork.teams import TeamView, note_move
 from goalroom.store import locks
 from goalroom.team import keeper
 from goalroom.team.crew import Seen, ask

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from goalroom.core.seats import USER
-from goalroom.ops.overview import Overview
+from goalroom.ops.views.overview import Overview
 
 ROW = 52
 """The height of a seat's row, which the style sheet repeats."""

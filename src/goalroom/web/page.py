@@ -8,11 +8,11 @@ from typing import get_args
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from goalroom.core.goal_room import Command
+from goalroom.core.coordination.goal_room import Command
 from goalroom.core.printable import plain
 from goalroom.core.refusal import Refusal
 from goalroom.core.seats import LEADERS
-from goalroom.ops.overview import PHASES, Overview
+from goalroom.ops.views.overview import PHASES, Overview
 from goalroom.web import drawing
 
 PARTS = (

@@ -17,8 +17,8 @@ from starlette.routing import Route
 
 from goalroom.core.refusal import LATER, Refusal, invalid
 from goalroom.ops.base.session import Session
-from goalroom.ops.following import follow, look
-from goalroom.ops.requests import propose_command
+from goalroom.ops.coordination.requests import propose_command
+from goalroom.ops.views.following import follow, look
 from goalroom.web import page
 from goalroom.web.access import Access, Guarded
 

@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from goalroom.core.checks import words
+from goalroom.core.review.checks import words
 from goalroom.workspace import git
 from goalroom.workspace.place import Place, locate
 

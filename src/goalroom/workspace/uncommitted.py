@@ -4,7 +4,7 @@ import os
 import re
 from typing import NamedTuple
 
-from goalroom.core.effects import GitAct, Uncommitted
+from goalroom.core.ownership.effects import GitAct, Uncommitted
 from goalroom.workspace import git
 from goalroom.workspace.place import Place
 from goalroom.workspace.writes.words import as_text

@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from goalroom.core.ownership.pools import Delta
 from goalroom.core.paths import listed
-from goalroom.core.pools import Delta
 from goalroom.core.refusal import Refusal
 from goalroom.workspace import content, git
 from goalroom.workspace.content import GITLINK, Entry, Leftovers

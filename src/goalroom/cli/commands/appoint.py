@@ -1,8 +1,8 @@
 import click
 
 from goalroom.cli.common import goal_options, run, show
-from goalroom.core.boundaries import COORDINATION
-from goalroom.ops.board import appoint
+from goalroom.core.coordination.boundaries import COORDINATION
+from goalroom.ops.coordination.board import appoint
 
 
 @click.command("appoint")

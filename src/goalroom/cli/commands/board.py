@@ -4,9 +4,9 @@ import click
 from click import style
 
 from goalroom.cli.common import as_option, goal_options, json_option, plain, run, show
-from goalroom.core.goal_room import Decision
+from goalroom.core.coordination.goal_room import Decision
 from goalroom.core.paths import listed
-from goalroom.ops import board
+from goalroom.ops.coordination import board
 
 
 @click.group("board", invoke_without_command=True)
@@ -68,7 +68,7 @@ def release(seat: str) -> None:
 @goal_options
 def room(undecided: bool, lane: str | None, cursor: str | None) -> None:
     """The Goal Room's posts, newest first. Their text is not stored."""
-    from goalroom.ops.goal_room import get_goal_room
+    from goalroom.ops.coordination.goal_room import get_goal_room
 
     result = run(get_goal_room, undecided=undecided, lane=lane, cursor=cursor)
     lines = []
@@ -103,7 +103,7 @@ def decide(
     request: str, decision: Decision, reason: tuple[str, ...], to: Literal["parent", "oracle"]
 ) -> None:
     """Decide a request. Approval applies nothing."""
-    from goalroom.ops.requests import decide_request
+    from goalroom.ops.coordination.requests import decide_request
 
     result = run(
         decide_request, request_id=request, decision=decision, reason=" ".join(reason) or None, escalate_to=to

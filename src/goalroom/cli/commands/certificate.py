@@ -5,8 +5,8 @@ import msgspec
 
 from goalroom.cli import certificate_views
 from goalroom.cli.common import goal_options, run
-from goalroom.core.certificates import Statement
-from goalroom.ops.certificates import get_certificate
+from goalroom.core.review.certificates import Statement
+from goalroom.ops.proof.certificates import get_certificate
 
 
 @click.command("certificate")

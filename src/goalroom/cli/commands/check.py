@@ -12,7 +12,8 @@ from goalroom.cli.common import (
     warn_if_missing,
 )
 from goalroom.cli.todo_refs import complete_todo, ref
-from goalroom.ops import checks, policy
+from goalroom.ops import policy
+from goalroom.ops.review import checks
 
 
 @click.group("check")

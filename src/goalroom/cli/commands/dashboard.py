@@ -26,7 +26,7 @@ def command(
     scope: str | None,
 ) -> None:
     """Serve Mission Control: a live page of what is done, what is stuck and what needs you."""
-    from goalroom.ops.following import look
+    from goalroom.ops.views.following import look
     from goalroom.web import access, server
 
     def announce(address: str) -> None:

@@ -7,8 +7,10 @@ from goalroom.cli.commands import list as list_goals
 from goalroom.cli.commands import status
 from goalroom.cli.common import goal_options, json_option, on_terminal, plain, run, show
 from goalroom.core.settings import ACTIVATION_TEXT, Activation
-from goalroom.ops import completion, goals, policy
-from goalroom.ops.goals import GoalChanged
+from goalroom.ops import policy
+from goalroom.ops.planning import goals
+from goalroom.ops.planning.goals import GoalChanged
+from goalroom.ops.review import completion
 
 
 class Verbs(click.Group):

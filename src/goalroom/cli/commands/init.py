@@ -6,7 +6,7 @@ import click
 
 from goalroom.cli.common import plain, run, session, warn_if_missing
 from goalroom.cli.wiring import dry_run_option, host_option, print_changes, print_problem
-from goalroom.core.checks import check_runnable
+from goalroom.core.review.checks import check_runnable
 from goalroom.core.seats import ONLY_USER, check_role
 from goalroom.core.settings import ACTIVATION_TEXT, Activation
 from goalroom.hosts.wiring import layout, plans, services

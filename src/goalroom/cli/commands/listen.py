@@ -4,10 +4,10 @@ import time
 import click
 
 from goalroom.cli.common import as_option, json_option, print_json, run, session, wants_json
-from goalroom.core.mail import render
-from goalroom.core.messages import MAX_WAIT_MS
+from goalroom.core.post.mail import render
+from goalroom.core.post.messages import MAX_WAIT_MS
 from goalroom.core.refusal import LATER, Refusal
-from goalroom.ops.messages import await_messages
+from goalroom.ops.post.messages import await_messages
 
 
 @click.command("listen")

@@ -4,7 +4,7 @@ import click
 
 from goalroom.cli import views
 from goalroom.cli.common import json_option, plain, run, show
-from goalroom.ops.history import Entry, get_log
+from goalroom.ops.views.history import Entry, get_log
 
 
 @click.command("log")

@@ -3,9 +3,9 @@
 import click
 
 from goalroom.cli.common import as_option, goal_options, json_option, plain, run, show
-from goalroom.core.merges import Decision
-from goalroom.ops import merges, pools
-from goalroom.ops.merges import PoolView
+from goalroom.core.ownership.merges import Decision
+from goalroom.ops.ownership import merges, pools
+from goalroom.ops.ownership.merges import PoolView
 
 _COLOURS = {
     "approved": "green",

@@ -4,7 +4,7 @@ from goalroom.cli import views
 from goalroom.cli.common import as_option, json_option, plain, run, session, show
 from goalroom.core.refusal import Refusal
 from goalroom.live.cancel import Cancel
-from goalroom.ops.readiness import Readiness, assess, zob_coms_readiness
+from goalroom.ops.proof.readiness import Readiness, assess, zob_coms_readiness
 
 
 @click.command("readiness")

@@ -4,11 +4,12 @@ from goalroom import workspace
 from goalroom.cli import views
 from goalroom.cli.common import goal_options, on_terminal, plain, plain_lines, run, session, show, wants_json
 from goalroom.cli.todo_refs import complete_todo, ref
-from goalroom.core.freshness import MEANING
 from goalroom.core.hashing import text_hash
-from goalroom.ops import completion, resolving, reviews
+from goalroom.core.review.freshness import MEANING
 from goalroom.ops.base.results import Result
-from goalroom.ops.packets import SECTIONS, Packet, get_review_packet
+from goalroom.ops.planning import resolving
+from goalroom.ops.review import completion, reviews
+from goalroom.ops.review.packets import SECTIONS, Packet, get_review_packet
 
 _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
@@ -59,6 +60,14 @@ def _view(packet: Packet) -> str:
         ("by", packet.author),
         ("content", f"{packet.content[:12]} in {plain(packet.root)}"),
         ("stale", packet.stale and click.style(MEANING[packet.stale], fg="yellow")),
+        ("no ship", "its author says that it should not ship" if packet.no_ship else None),
+        ("failed reviews", str(packet.failed_reviews) if packet.failed_reviews else None),
+        (
+            "elsewhere",
+            f"changed files outside its paths: {packet.changed_elsewhere}"
+            if packet.changed_elsewhere
+            else None,
+        ),
         *views.each("checks", [views.check_line(check) for check in packet.checks] or ["none"]),
         *(
             row

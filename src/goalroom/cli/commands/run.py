@@ -13,7 +13,7 @@ from goalroom.cli.launching import (
 )
 from goalroom.cli.team_view import goal_line, live_view, need_lines
 from goalroom.core.refusal import Refusal
-from goalroom.core.teams import DEFAULT_NAME
+from goalroom.core.teamwork.teams import DEFAULT_NAME
 from goalroom.team.crew import Crew, wait_for
 from goalroom.team.keeper import GRACE_S
 from goalroom.team.launcher import Launcher

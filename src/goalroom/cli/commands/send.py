@@ -3,10 +3,10 @@ import sys
 import click
 
 from goalroom.cli.common import as_option, json_option, run, show
-from goalroom.core.mail import quote
-from goalroom.core.messages import MAX_BODY_BYTES, Urgency
+from goalroom.core.post.mail import quote
+from goalroom.core.post.messages import MAX_BODY_BYTES, Urgency
 from goalroom.core.refusal import invalid
-from goalroom.ops.messages import zpeer_ask, zpeer_reply
+from goalroom.ops.post.messages import zpeer_ask, zpeer_reply
 
 
 @click.command("send")

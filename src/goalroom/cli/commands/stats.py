@@ -2,7 +2,7 @@ import click
 
 from goalroom.cli import views
 from goalroom.cli.common import json_option, run, show
-from goalroom.ops.history import get_stats
+from goalroom.ops.views.history import get_stats
 
 
 @click.command("stats")

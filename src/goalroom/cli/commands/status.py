@@ -2,7 +2,7 @@ import click
 
 from goalroom.cli import views
 from goalroom.cli.common import goal_options, run, show
-from goalroom.ops.gate import get_hud, get_status
+from goalroom.ops.review.gate import get_hud, get_status
 
 
 @click.command("status")

@@ -15,7 +15,7 @@ from goalroom.cli.launching import (
 from goalroom.cli.team_view import goal_line, need_lines, seat_lines
 from goalroom.core.refusal import LATER, NEVER, Refusal
 from goalroom.core.seats import ONLY_USER, check_role
-from goalroom.core.teams import DEFAULT_NAME, Team
+from goalroom.core.teamwork.teams import DEFAULT_NAME, Team
 from goalroom.team.crew import Crew
 from goalroom.team.launcher import Launcher, launch_turn, take_down, tidy_worktrees
 from goalroom.team.screens import Tmux

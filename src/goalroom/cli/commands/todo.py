@@ -6,11 +6,11 @@ from goalroom.cli import views
 from goalroom.cli.commands import tree
 from goalroom.cli.common import F, goal_options, plain, run, show
 from goalroom.cli.todo_refs import complete_todo, ref
-from goalroom.core.progress import icon
+from goalroom.core.planning.progress import icon
+from goalroom.core.planning.todos import Owner, Policy, Priority
+from goalroom.core.planning.transitions import Action
 from goalroom.core.reasons import GivenCode
-from goalroom.core.todos import Owner, Policy, Priority
-from goalroom.core.transitions import Action
-from goalroom.ops import delegation, resolving, todos
+from goalroom.ops.planning import delegation, resolving, todos
 
 todo_argument = click.argument("todo", shell_complete=complete_todo)
 code_option = click.option(

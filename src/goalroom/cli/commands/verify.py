@@ -2,9 +2,9 @@ import click
 
 from goalroom.cli import certificate_views, views
 from goalroom.cli.common import json_option, on_terminal, plain, show
-from goalroom.core.certificates import UNSIGNED, Statement
 from goalroom.core.paths import listed
 from goalroom.core.refusal import Refusal
+from goalroom.core.review.certificates import UNSIGNED, Statement
 from goalroom.core.settings import Settings
 from goalroom.ops.proof import verification
 from goalroom.ops.proof.verification import Verified

@@ -4,7 +4,7 @@ from contextlib import closing, suppress
 import click
 
 from goalroom.cli.common import json_option, print_json, session, wants_json
-from goalroom.ops.following import look
+from goalroom.ops.views.following import look
 
 
 @click.command("watch")

@@ -4,9 +4,9 @@ import click
 from click import style
 
 from goalroom.cli.common import as_option, json_option, plain, run, show
+from goalroom.core.coordination.waits import Wait
 from goalroom.core.seats import USER
-from goalroom.core.waits import Wait
-from goalroom.ops.waits import Why, get_waits
+from goalroom.ops.coordination.waits import Why, get_waits
 
 
 @click.command("why")

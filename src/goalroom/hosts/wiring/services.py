@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, suppress
 
-from goalroom.core.messages import Address
+from goalroom.core.post.messages import Address
 from goalroom.hosts.wiring.trust import Problem
 from goalroom.live import transport
 from goalroom.ops.base.session import Session

@@ -12,7 +12,7 @@ from goalroom.store.tables.project import SETTINGS
 from goalroom.store.transaction import Transaction
 
 if TYPE_CHECKING:
-    from goalroom.core.messages import Rouse
+    from goalroom.core.post.messages import Rouse
     from goalroom.ops.base.session import Session
 
 P = ParamSpec("P")

@@ -6,12 +6,13 @@ from typing import Annotated, Any, Protocol
 import msgspec
 from msgspec import Meta, field
 
-from goalroom.core import cas, goals, todos
+from goalroom.core import cas
 from goalroom.core.cas import Cas
-from goalroom.core.goals import Goal
 from goalroom.core.plan_text import some
+from goalroom.core.planning import goals, todos
+from goalroom.core.planning.goals import Goal
+from goalroom.core.planning.todos import Todo, Tree
 from goalroom.core.refusal import LATER, Refusal, invalid
-from goalroom.core.todos import Todo, Tree
 from goalroom.ops.base.call import Call
 from goalroom.ops.base.declare import UNLISTED, Request
 from goalroom.ops.base.results import Part

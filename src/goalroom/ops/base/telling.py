@@ -1,6 +1,6 @@
 """Passing a call's text to its readers."""
 
-from goalroom.core.messages import MAX_BODY_BYTES
+from goalroom.core.post.messages import MAX_BODY_BYTES
 from goalroom.core.refusal import Refusal
 from goalroom.ops.base.call import Call
 

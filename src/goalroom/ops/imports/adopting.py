@@ -3,20 +3,20 @@
 from shlex import quote
 from typing import Any
 
-from goalroom.core import goals
-from goalroom.core.checks import check_runnable
-from goalroom.core.claims import RETURNABLE, Attempt, AttemptStatus, Claim, Validation
-from goalroom.core.goals import Goal, Loop
 from goalroom.core.hashing import ordered_hash
-from goalroom.core.outline import Item
 from goalroom.core.plan_text import shorten
+from goalroom.core.planning import goals
+from goalroom.core.planning.goals import Goal, Loop
+from goalroom.core.planning.outline import Item
+from goalroom.core.planning.todos import Tree, position_of
 from goalroom.core.records import replace
 from goalroom.core.refusal import Refusal
+from goalroom.core.review.checks import check_runnable
+from goalroom.core.review.claims import RETURNABLE, Attempt, AttemptStatus, Claim, Validation
 from goalroom.core.seats import USER
-from goalroom.core.todos import Tree, position_of
 from goalroom.ops.base.call import Call
-from goalroom.ops.base.plan import Plan
 from goalroom.ops.imports.grafting import Graft
+from goalroom.ops.planning.plan import Plan
 from goalroom.store.importers import items
 from goalroom.store.importers import pi_records as pi
 from goalroom.store.importers.pi_goals import History

@@ -3,13 +3,13 @@
 from graphlib import TopologicalSorter
 from hashlib import sha256
 
-from goalroom.core import outline
-from goalroom.core.outline import MAX_NESTING, Item
 from goalroom.core.plan_text import some
+from goalroom.core.planning import outline
+from goalroom.core.planning.outline import MAX_NESTING, Item
+from goalroom.core.planning.todos import Todo
 from goalroom.core.records import replace
 from goalroom.core.refusal import Refusal
-from goalroom.core.todos import Todo
-from goalroom.ops.base.plan import Plan
+from goalroom.ops.planning.plan import Plan
 from goalroom.store.tables.goals import TODOS
 
 _PER_EVENT = 200

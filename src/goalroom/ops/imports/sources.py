@@ -6,15 +6,16 @@ from itertools import chain
 from msgspec import Struct
 
 from goalroom.core.cas import Receipt
-from goalroom.core.outline import Outline
 from goalroom.core.plan_text import MAX_OBJECTIVE, shorten
+from goalroom.core.planning.outline import Outline
 from goalroom.core.refusal import invalid
-from goalroom.ops.base import targets, verifying
+from goalroom.ops.base import targets
 from goalroom.ops.base.call import Call
-from goalroom.ops.base.plan import Plan
-from goalroom.ops.goals import CreateGoal, create_goal
 from goalroom.ops.imports import adopting
 from goalroom.ops.imports.grafting import Graft
+from goalroom.ops.planning.goals import CreateGoal, create_goal
+from goalroom.ops.planning.plan import Plan
+from goalroom.ops.review import verifying
 from goalroom.ops.upkeep import Import, Imported
 from goalroom.store import export
 from goalroom.store.importers import beads, checklist, pi_goals

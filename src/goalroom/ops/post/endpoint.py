@@ -8,9 +8,9 @@ from contextlib import suppress
 from functools import partial
 from typing import Protocol
 
-from goalroom.core import messages, routing
-from goalroom.core.mail import Mail, mail_of, reminder
-from goalroom.core.messages import BLOCKER, NOTICE, Achieved, Message, Rouse, Status, Urgency
+from goalroom.core.post import messages, routing
+from goalroom.core.post.mail import Mail, mail_of, reminder
+from goalroom.core.post.messages import BLOCKER, NOTICE, Achieved, Message, Rouse, Status, Urgency
 from goalroom.core.records import replace
 from goalroom.core.refusal import Refusal
 from goalroom.core.seats import USER
@@ -171,7 +171,7 @@ class Endpoint:
         else:
             sender = guards.check(tx, letter)
         if message.kind == NOTICE:
-            from goalroom.ops import notices  # It sends through this package.
+            from goalroom.ops.coordination import notices  # It sends through this package.
 
             notices.verify(tx, message, letter.text)
         return mail_of(message, sender.role, letter.text, letter.reason, letter.subject)

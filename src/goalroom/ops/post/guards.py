@@ -1,7 +1,7 @@
 """What a letter must pass. The sender checks before it sends, and the receiver before it accepts."""
 
-from goalroom.core import messages, routing
-from goalroom.core.messages import BLOCKER, DIRECT, REPLY, Message
+from goalroom.core.post import messages, routing
+from goalroom.core.post.messages import BLOCKER, DIRECT, REPLY, Message
 from goalroom.core.refusal import NEVER, Refusal
 from goalroom.core.seats import USER, Seat
 from goalroom.core.settings import Settings

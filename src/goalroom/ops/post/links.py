@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
 from typing import Literal
 
-from goalroom.core.messages import Address
+from goalroom.core.post.messages import Address
 from goalroom.core.refusal import LATER, Refusal
 from goalroom.core.seats import USER, Seat
 from goalroom.live.transport import SETTING, Absent, Silent, Transport

@@ -4,9 +4,9 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from goalroom.core import routing
-from goalroom.core.mail import Mail, remark
-from goalroom.core.messages import DIRECT, Address, Message, unanswered
+from goalroom.core.post import routing
+from goalroom.core.post.mail import Mail, remark
+from goalroom.core.post.messages import DIRECT, Address, Message, unanswered
 from goalroom.core.refusal import Refusal
 from goalroom.core.seats import USER
 from goalroom.live.inbox import Inbox

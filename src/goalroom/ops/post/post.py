@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from goalroom.core import messages
-from goalroom.core.mail import Mail, render
-from goalroom.core.messages import BLOCKER, LIFETIME_MS, NOTE, Achieved, Address, Message, Rouse, Urgency
+from goalroom.core.post import messages
+from goalroom.core.post.mail import Mail, render
+from goalroom.core.post.messages import BLOCKER, LIFETIME_MS, NOTE, Achieved, Address, Message, Rouse, Urgency
+from goalroom.core.post.routing import THE_USER, is_above
 from goalroom.core.records import replace
 from goalroom.core.refusal import LATER, Refusal
-from goalroom.core.routing import THE_USER, is_above
 from goalroom.core.seats import USER
 from goalroom.live.cancel import Cancel
 from goalroom.live.transport import Taken

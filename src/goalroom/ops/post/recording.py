@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from goalroom.core.messages import Address, Message, Status, advance
+from goalroom.core.post.messages import Address, Message, Status, advance
 from goalroom.ops.base.session import lease_lost, need_seat
 from goalroom.store import ledgers
 from goalroom.store.store import Store

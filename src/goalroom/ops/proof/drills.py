@@ -4,15 +4,15 @@ import os
 from pathlib import Path
 from typing import Any
 
-from goalroom.core import supervision
-from goalroom.core.guard import ToolUse
-from goalroom.core.messages import DIRECT, Address
+from goalroom.core.ownership.guard import ToolUse
+from goalroom.core.post.messages import DIRECT, Address
 from goalroom.core.records import replace
 from goalroom.core.seats import USER
-from goalroom.core.supervision import Limits, Sight, Tally
+from goalroom.core.teamwork import supervision
+from goalroom.core.teamwork.supervision import Limits, Sight, Tally
 from goalroom.live import nats_url
 from goalroom.live.wire import Letter
-from goalroom.ops import guard
+from goalroom.ops.ownership import guard
 from goalroom.ops.post import links
 from goalroom.ops.proof.rehearsal import ABSENT, Rehearsal, expect, refused
 from goalroom.store.tables.messages import MESSAGES

@@ -3,13 +3,13 @@
 from collections.abc import Iterable
 from typing import Any
 
-from goalroom.core import certificates as form
-from goalroom.core.claims import Validation
-from goalroom.core.completions import Completion
-from goalroom.core.goals import Goal
+from goalroom.core.planning.goals import Goal
+from goalroom.core.planning.todos import Todo
 from goalroom.core.records import replace
-from goalroom.core.todos import Todo
-from goalroom.ops.base.freezing import seats_among
+from goalroom.core.review import certificates as form
+from goalroom.core.review.claims import Validation
+from goalroom.core.review.completions import Completion
+from goalroom.ops.proof.freezing import seats_among
 from goalroom.store.tables.goals import ATTEMPTS, TODOS
 from goalroom.store.times import timestamp
 from goalroom.store.transaction import Transaction

@@ -10,16 +10,16 @@ from typing import Any
 
 import msgspec
 
-from goalroom.core import certificates
-from goalroom.core.certificates import PREDICATE_TYPE, REDACTED, STATEMENT_TYPE, Statement
-from goalroom.core.checks import words
 from goalroom.core.paths import listed
 from goalroom.core.plan_text import shorten
 from goalroom.core.refusal import LATER, Refusal
+from goalroom.core.review import certificates
+from goalroom.core.review.certificates import PREDICATE_TYPE, REDACTED, STATEMENT_TYPE, Statement
+from goalroom.core.review.checks import words
 from goalroom.live.cancel import Cancel
 from goalroom.ops.base.results import Result
-from goalroom.ops.base.verifying import CheckView, check_failed
 from goalroom.ops.proof.issuing import issue
+from goalroom.ops.review.verifying import CheckView, check_failed
 from goalroom.store.store import Store
 from goalroom.store.tables.completions import COMPLETIONS
 from goalroom.store.tables.goals import GOALS

@@ -6,10 +6,10 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct, field
 
-from goalroom.core.outline import Item, Outline
 from goalroom.core.plan_text import shorten, some, tidy
+from goalroom.core.planning.outline import Item, Outline
+from goalroom.core.planning.todos import Priority
 from goalroom.core.reasons import Reason
-from goalroom.core.todos import Priority
 from goalroom.store.importers import items
 from goalroom.store.source import Line
 

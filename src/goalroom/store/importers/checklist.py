@@ -12,9 +12,9 @@ from unicodedata import normalize
 
 from msgspec import Struct
 
-from goalroom.core.outline import Item, Outline, group
 from goalroom.core.plan_text import some, tidy
-from goalroom.core.todos import TodoStatus
+from goalroom.core.planning.outline import Item, Outline, group
+from goalroom.core.planning.todos import TodoStatus
 from goalroom.store.importers import items
 from goalroom.store.source import Line
 

@@ -1,7 +1,7 @@
 """The limits that every imported plan is held to."""
 
-from goalroom.core import todos
-from goalroom.core.outline import MAX_ITEMS, MAX_NESTING, Item
+from goalroom.core.planning import todos
+from goalroom.core.planning.outline import MAX_ITEMS, MAX_NESTING, Item
 from goalroom.core.refusal import Refusal
 from goalroom.store.source import Line
 

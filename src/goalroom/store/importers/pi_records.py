@@ -5,11 +5,11 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Raw, Struct
 
 from goalroom.core.cas import ID_PATTERN
-from goalroom.core.claims import Confidence, Recommendation, ValidationStatus
-from goalroom.core.goals import GoalStatus, Loop, Usage
 from goalroom.core.plan_text import MAX_OBJECTIVE
-from goalroom.core.proofs import Decision, Proposal, Verdict
-from goalroom.core.todos import Owner, Policy, Priority, TodoStatus
+from goalroom.core.planning.goals import GoalStatus, Loop, Usage
+from goalroom.core.planning.todos import Owner, Policy, Priority, TodoStatus
+from goalroom.core.review.claims import Confidence, Recommendation, ValidationStatus
+from goalroom.core.review.proofs import Decision, Proposal, Verdict
 
 Id = Annotated[str, Meta(pattern=ID_PATTERN)]
 Hash = Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]

@@ -1,5 +1,5 @@
-from goalroom.core.boundaries import Appointment, Boundary, Hold, Release
-from goalroom.core.notices import Notice
+from goalroom.core.coordination.boundaries import Appointment, Boundary, Hold, Release
+from goalroom.core.coordination.notices import Notice
 from goalroom.store.table import Table
 from goalroom.store.transaction import Transaction
 

@@ -1,8 +1,8 @@
-from goalroom.core.authorship import Author, Edit
-from goalroom.core.checks import CheckRun, InheritedCheck, Leftovers, Waiver
-from goalroom.core.claims import Attempt
-from goalroom.core.goals import Goal
-from goalroom.core.todos import Dependency, Todo, Tree
+from goalroom.core.planning.goals import Goal
+from goalroom.core.planning.todos import Dependency, Todo, Tree
+from goalroom.core.review.authorship import Author, Edit
+from goalroom.core.review.checks import CheckRun, InheritedCheck, Leftovers, Waiver
+from goalroom.core.review.claims import Attempt
 from goalroom.store.table import Table
 
 GOALS = Table("goals", Goal, ("id",), ("seq", "owner", "scope", "open_scope", "standing"))

@@ -1,4 +1,4 @@
-from goalroom.core.messages import Message
+from goalroom.core.post.messages import Message
 from goalroom.store.table import Table
 
 MESSAGES = Table(

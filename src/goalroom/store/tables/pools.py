@@ -1,5 +1,5 @@
-from goalroom.core.merges import Candidate
-from goalroom.core.pools import Assignment, Pool
+from goalroom.core.ownership.merges import Candidate
+from goalroom.core.ownership.pools import Assignment, Pool
 from goalroom.store.table import Table
 from goalroom.store.transaction import Transaction
 

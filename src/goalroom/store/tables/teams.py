@@ -1,5 +1,5 @@
-from goalroom.core.supervision import Stint
-from goalroom.core.teams import Team
+from goalroom.core.teamwork.supervision import Stint
+from goalroom.core.teamwork.teams import Team
 from goalroom.store.table import Table
 from goalroom.store.transaction import Transaction
 

@@ -8,7 +8,7 @@ import jinja2
 from goalroom.core.paths import listed
 from goalroom.core.refusal import Refusal
 from goalroom.core.seats import LEADERS
-from goalroom.core.teams import MAX_KICKOFF_BYTES, Member, Team, at, check_launchable
+from goalroom.core.teamwork.teams import MAX_KICKOFF_BYTES, Member, Team, at, check_launchable
 from goalroom.team.recipes import RECIPES, Post
 from goalroom.team.roster import read_text
 from goalroom.workspace import borrowing

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from goalroom.core.effects import GitAct, Harm
+from goalroom.core.ownership.effects import GitAct, Harm
 from goalroom.workspace.writes.options import Arguments, split
 from goalroom.workspace.writes.words import UNKNOWN
 

@@ -3,8 +3,8 @@
 import os
 from typing import NamedTuple
 
-from goalroom.core.effects import Effects, GitAct, Write
-from goalroom.core.guard import ToolUse, Touch
+from goalroom.core.ownership.effects import Effects, GitAct, Write
+from goalroom.core.ownership.guard import ToolUse, Touch
 from goalroom.core.paths import covers
 from goalroom.workspace.paths import relative
 from goalroom.workspace.place import Place, locate

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterator
 from typing import Literal, NamedTuple
 
-from goalroom.core.effects import Write
+from goalroom.core.ownership.effects import Write
 from goalroom.workspace.writes.options import Arguments, split
 from goalroom.workspace.writes.patches import codex_paths, diff_paths
 from goalroom.workspace.writes.words import UNKNOWN, written

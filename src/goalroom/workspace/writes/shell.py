@@ -10,7 +10,7 @@ from itertools import takewhile
 
 from tree_sitter import Node
 
-from goalroom.core.effects import Effects, GitAct, Write
+from goalroom.core.ownership.effects import Effects, GitAct, Write
 from goalroom.workspace.place import locate
 from goalroom.workspace.writes import git, words
 from goalroom.workspace.writes.options import split

@@ -5,7 +5,7 @@ import os
 import re
 from itertools import islice
 
-from goalroom.core.effects import Write
+from goalroom.core.ownership.effects import Write
 from goalroom.workspace.paths import MAX_PATH_CHARS
 
 UNKNOWN = "\0"

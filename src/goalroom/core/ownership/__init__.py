@@ -1,0 +1,1 @@
+"""Who may write what: pools, the merge queue and the write guard."""

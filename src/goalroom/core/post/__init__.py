@@ -1,0 +1,1 @@
+"""Live messages: their records, their labels and their routes."""

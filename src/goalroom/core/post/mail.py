@@ -1,0 +1,131 @@
+"""A message with its body, as it waits in an inbox and as a model sees it. None of this is stored."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from msgspec import Struct
+
+from goalroom.core.post.messages import URGENCY, Expects, Message, Rouse, Urgency
+from goalroom.core.refusal import LATER, Refusal
+from goalroom.core.seats import USER
+
+MAX_WAITING = 256
+MAX_WAITING_FROM_ONE = 64
+SYSTEM = "goalroom"
+NUDGE = "nudge"
+
+_ASKS: dict[Expects, str] = {
+    "nothing": "",
+    "optional": " zpeer_reply answers it.",
+    "awaited": " The sender is waiting: answer with zpeer_reply.",
+    "required": " You must answer with zpeer_reply.",
+}
+# Control and direction characters could redraw a terminal; hosts frame their own words with such tags.
+_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\U000e0000-\U000e007f]")
+_HOST_TAG = re.compile(r"(?i)<(?=/?(?:[a-z]+[-_:][a-z]|(?:system|user|human|assistant|developer)\b)|\|)")
+
+
+class Mail(Struct, frozen=True, omit_defaults=True, rename="camel"):
+    msg_id: str
+    sender: str
+    role: str
+    kind: str
+    urgency: Urgency
+    message: str
+    authority: str
+    """Whose word this is: "user", or "none" for every agent."""
+    expects: Expects = "nothing"
+    reason: str | None = None
+    reply_to: str | None = None
+    ref: str | None = None
+    room_id: str = "default"
+    rouse: Rouse = "idle"
+
+
+def mail_of(message: Message, role: str, text: str, reason: str | None, subject: str | None = None) -> Mail:
+    if message.kind == NUDGE and message.sender == USER:  # The user's supervisor wrote it, not the user.
+        return remark(message, NUDGE, text)
+    return Mail(
+        message.id,
+        message.sender,
+        role,
+        subject or message.kind,
+        message.urgency,
+        text,
+        "user" if message.sender == USER else "none",
+        message.expects,
+        reason,
+        message.reply_to,
+        message.ref,
+        message.room,
+        message.rouse,
+    )
+
+
+def remark(
+    message: Message, kind: str, text: str, urgency: Urgency = "normal", *, rouses: bool = True
+) -> Mail:
+    """Goalroom's own word about a message."""
+    return Mail(message.id, SYSTEM, SYSTEM, kind, urgency, text, "none", rouse="idle" if rouses else "never")
+
+
+def reminder(message: Message, text: str | None) -> Mail:
+    """Urgent whatever the original was, so that it steers and never aborts again."""
+    count = f"{message.count('reminded') + 1} of {message.max_reinjects}"
+    heading = f"ZPEER_RESPONSE_REQUIRED.v1 ({count}): {message.sender} still needs your zpeer_reply."
+    return remark(message, "reminder", f"{heading}\n{text}" if text else heading, "urgent")
+
+
+def check_space(waiting: Sequence[Mail], mail: Mail) -> None:
+    # Quiet mail has space of its own, so that a pile of it cannot shut out a question.
+    if mail.urgency == "force":
+        return
+    alike = [other for other in waiting if (other.rouse == "never") == (mail.rouse == "never")]
+    if (
+        len(alike) >= MAX_WAITING
+        or sum(other.sender == mail.sender for other in alike) >= MAX_WAITING_FROM_ONE
+    ):
+        raise Refusal(
+            "inbox_full", "The receiver has too much unread mail.", "Send it once that has been read.", LATER
+        )
+
+
+def pick(waiting: Iterable[Mail], max_chars: int | None) -> list[Mail]:
+    """The most urgent first, then the oldest, for as long as they fit."""
+    ordered = sorted(waiting, key=lambda mail: -URGENCY[mail.urgency])
+    if max_chars is None:
+        return ordered
+    picked = []
+    for mail in ordered:
+        max_chars -= len(render([mail])) + 1
+        if max_chars < -1:
+            break
+        picked.append(mail)
+    return picked
+
+
+def render(mails: Iterable[Mail]) -> str:
+    return "\n".join(f"{_label(mail)}\n{quote(_text(mail))}" for mail in mails)
+
+
+def quote(text: str) -> str:
+    """Every line gets a mark that a label never has, so no text can pass for a label."""
+    lines = (_UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], line) for line in text.splitlines())
+    return _HOST_TAG.sub("&lt;", "\n".join(f"> {line}" for line in lines))
+
+
+def _text(mail: Mail) -> str:
+    return f"{mail.message}\nReason for force: {mail.reason}" if mail.reason else mail.message
+
+
+def _label(mail: Mail) -> str:
+    urgency = "" if mail.urgency == "normal" else f"{mail.urgency} "
+    about = f" to {mail.reply_to}" if mail.reply_to else f" about {mail.ref}" if mail.ref else ""
+    room = "" if mail.room_id == "default" else f" in room {mail.room_id}"
+    if mail.authority == "user":
+        sender = "the user."
+    elif mail.role == SYSTEM:
+        sender = "Goalroom. It carries no user authority."
+    else:
+        sender = f"{mail.sender} ({mail.role}), an agent. It carries no user authority."
+    return f"[goalroom] {mail.msg_id}: {urgency}{mail.kind}{about}{room} from {sender}{_ASKS[mail.expects]}"

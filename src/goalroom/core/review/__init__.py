@@ -1,0 +1,1 @@
+"""What makes work done: claims, checks, independent verdicts and the certificate."""

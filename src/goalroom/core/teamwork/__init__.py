@@ -1,0 +1,1 @@
+"""Keeping agents at work: briefs, launched teams and their supervision."""

@@ -1,0 +1,160 @@
+"""A team that Goalroom launches: its seats, and what may be handed to them at launch."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import combinations, product
+from typing import Literal
+
+from goalroom.core import seats
+from goalroom.core.review.checks import check_runnable
+from goalroom.core.paths import overlap
+from goalroom.core.records import Record
+from goalroom.core.refusal import Refusal
+from goalroom.core.seats import LEADERS, PARENT_ROLES, TeamRole
+from goalroom.core.teamwork.supervision import Limits
+
+HostName = Literal["claude", "codex", "pi"]
+
+WITH_SUBAGENTS: tuple[HostName, ...] = ("claude", "codex")
+DEFAULT_NAME = "team"
+MAX_WORKERS = 32
+MAX_MEMBERS = 48
+MAX_KICKOFF_BYTES = 16_384
+"""For a user's own kickoff file. With the objective, the whole stays well inside one argument's 128 KiB."""
+
+_FIX = "Correct it and run again."
+_VALUE = r"(?=[\w+/-]*\d)(?=[\w+/-]*[a-z])[\w+/-]{16,}"
+SECRETS = {
+    "a private key": r"-----BEGIN [A-Z ]*PRIVATE KEY",
+    "an API key": r"\b(?:sk-(?=[\w-]*\d)[\w-]{20}|[sr]k_live_\w{16}|AIza[\w-]{35}|A[KS]IA[A-Z0-9]{16}\b)",
+    "an access token": r"\b(?:gh[pousr]_\w{30}|github_pat_\w{30}|glpat-[\w-]{20}|xox[abprs]-\d[\w-]{10}"
+    r"|(?:npm|hf)_[A-Za-z0-9]{30}|eyJ[\w-]{10,}\.eyJ[\w-]{10,}\.)",
+    "a password in a URL": r"://[^\s/:@]{1,256}:(?![$<{*]|password@)[^\s/@]{3,256}@",
+    "a credential": rf"(?i:(?:password|passwd|secret|token|(?:api|access|secret)[_-]?key)"
+    rf"[\"']? ?[:=] ?[\"']?{_VALUE}|\bbearer {_VALUE})",
+}
+
+
+class Member(Record, frozen=True):
+    name: str
+    role: TeamRole
+    parent: str | None = None
+    host: HostName | None = None
+    model: str | None = None
+    command: tuple[str, ...] = ()
+    """The agent, if it is not a host."""
+    kickoff: str | None = None
+    """The path of a file with the user's own instructions."""
+    owns: tuple[str, ...] = ()
+
+
+class Team(Record, frozen=True):
+    name: str
+    members: tuple[Member, ...]
+    allow: tuple[str, ...] = ()
+    """Commands that the agents may run besides the checks, where their host asks first."""
+    limits: Limits = Limits()
+    headless: bool = False
+
+    @property
+    def head(self) -> Member:
+        return next(member for member in self.members if member.parent is None)
+
+    def under(self, parent: str | None, role: TeamRole) -> list[Member]:
+        return [member for member in self.members if (member.parent, member.role) == (parent, role)]
+
+    def with_role(self, role: TeamRole) -> list[Member]:
+        return [member for member in self.members if member.role == role]
+
+    def has(self, seat: str | None) -> bool:
+        return any(member.name == seat for member in self.members)
+
+
+def bad_team(place: str, message: str, step: str) -> Refusal:
+    return Refusal("team_invalid", f"{place}: {message}", step)
+
+
+@contextmanager
+def at(place: str) -> Iterator[None]:
+    """Say where in the team's description a refusal comes from."""
+    try:
+        yield
+    except Refusal as refusal:
+        raise bad_team(place, refusal.message, refusal.next) from None
+
+
+def check_team_name(name: str) -> None:
+    if not re.fullmatch(r"[A-Za-z][\w-]{0,31}", name, re.ASCII):
+        raise bad_team("name", "A team's name is a letter and up to 31 more letters, digits, - or _.", _FIX)
+
+
+def check_team(team: Team) -> None:
+    check_team_name(team.name)
+    for command in team.allow:
+        with at("allow"):
+            check_runnable(command)
+    if len(team.members) > MAX_MEMBERS or len(team.with_role("worker")) > MAX_WORKERS:
+        message = f"A team has at most {MAX_WORKERS} workers, and {MAX_MEMBERS} seats in all."
+        raise bad_team("seats", message, "Take some out.")
+    _check_names(team.members)
+    by_name = {member.name: member for member in team.members}
+    for member in team.members:
+        _check_ancestry(member, by_name)
+    for member in team.members:
+        _check_member(member, by_name)
+    heads = [member.name for member in team.members if member.parent is None]
+    if len(heads) != 1:
+        message = f"A team has one seat at its head, and this has {' and '.join(heads) or 'none'}."
+        raise bad_team("seats", message, "Have one lead, or an orchestrator above several.")
+    for first, second in combinations(team.members, 2):
+        for theirs, ours in product(first.owns, second.owns):
+            if overlap(theirs, ours):
+                message = f"{ours} overlaps {theirs}, which {first.name} owns."
+                raise bad_team(f"seats.{second.name}.owns", message, "Give each path to one worker.")
+
+
+def _check_names(members: Sequence[Member]) -> None:
+    seen: dict[str, str] = {}
+    for member in members:
+        with at(place := f"seats.{member.name[:64]}"):
+            seats.check_name(member.name)
+        if twin := seen.get(member.name.lower()):
+            raise bad_team(place, f"There is already a seat called {twin}.", "Rename one of them.")
+        seen[member.name.lower()] = member.name
+
+
+def _check_ancestry(member: Member, by_name: dict[str, Member]) -> None:
+    chain = [member.name]
+    while parent := by_name[chain[-1]].parent:
+        place = f"seats.{chain[-1]}.parent"
+        if parent not in by_name:
+            step = f"Name one of: {', '.join(by_name)}."
+            raise bad_team(place, f"There is no seat called {parent[:64]!r}.", step)
+        if parent in chain:
+            cycle = " → ".join([*chain[chain.index(parent) :], parent])
+            raise bad_team(place, f"The parents form a cycle: {cycle}.", "Leave out the parent of the head.")
+        chain.append(parent)
+
+
+def _check_member(member: Member, by_name: dict[str, Member]) -> None:
+    place, allowed = f"seats.{member.name}", PARENT_ROLES[member.role]
+    if by_name[member.parent].role not in allowed if member.parent else member.role not in LEADERS:
+        message = f"The role {member.role} takes {' or '.join(sorted(allowed)) or 'nobody'} as its parent."
+        raise bad_team(f"{place}.parent", message, "Name such a seat, adding one if need be.")
+    if bool(member.host) == bool(member.command) or (member.command and member.model):
+        raise bad_team(place, "A seat has either a host and perhaps a model, or a command.", _FIX)
+    if member.owns and member.role != "worker":
+        raise bad_team(f"{place}.owns", "Only a worker owns paths.", "Move them to a worker.")
+    check_launchable("\n".join([*member.command, member.model or ""]), place)
+
+
+def check_launchable(text: str, place: str) -> None:
+    """Whatever is passed at launch shows in the process list and stays in the host's transcript."""
+    if "\0" in text:
+        raise Refusal("invalid_input", f"{place} holds a NUL.", "Save it as UTF-8 text.")
+    for kind, pattern in SECRETS.items():
+        if found := re.search(pattern, text):
+            line = text.count("\n", 0, found.start()) + 1
+            step = "Take it out. If an agent needs it, put it in an environment variable and name that."
+            raise Refusal("secret_in_kickoff", f"{place} seems to hold {kind}, on line {line}.", step)

@@ -1,0 +1,1 @@
+"""The board, notices, the Goal Room, handoff and the wait graph."""

@@ -1,0 +1,1 @@
+"""Pools, the merge queue and the write guard."""

@@ -1,0 +1,111 @@
+"""The write guard, which a host's hook asks before each tool call and tells after it."""
+
+import os
+import time
+from itertools import chain
+
+from goalroom.core.ownership import guard
+from goalroom.core.review.authorship import Edit
+from goalroom.core.ownership.effects import GitAct
+from goalroom.core.ownership.guard import ALLOW, Caution, Concern, ToolUse, Touch, Verdict
+from goalroom.core.paths import listed
+from goalroom.ops.base.call import Call
+from goalroom.ops.ownership.company import Company
+from goalroom.ops.base.session import Session
+from goalroom.store.tables.goals import EDITS
+from goalroom.store.tables.guard import CAUTIONS
+from goalroom.workspace.writes.located import Located, read_use
+
+_MAX_IN_FLIGHT = 256
+_in_flight: dict[tuple[str | None, int], tuple[list[Touch], float]] = {}
+"""What each allowed call was going to write, and when. Afterwards, `rm *.py` or `mv a b` no longer tells."""
+
+
+def judge(session: Session, use: ToolUse) -> Verdict:
+    located = read_use(session.place, use)
+    verdict = _decide(Call(session, "guard"), located)
+    if located.touches and verdict.decision != "deny":
+        if len(_in_flight) >= _MAX_IN_FLIGHT:
+            _in_flight.clear()  # Calls that the user declined are never reported.
+        _in_flight[session.agent or session.seat, hash(use)] = located.touches, time.monotonic()
+    return verdict
+
+
+def record_edits(session: Session, use: ToolUse) -> None:
+    touches, began = _in_flight.pop((session.agent or session.seat, hash(use)), ([], time.monotonic()))
+    touches = [touch for touch in touches or read_use(session.place, use).touches if guard.is_edit(touch)]
+    if not touches:
+        return
+    call = Call(session, "record_edits")
+    with call.writing() as tx:
+        # Dated from its start, since the same command may have gone on to commit the edit.
+        at = tx.now - int((time.monotonic() - began) * 1000)
+        for root, path, _ in touches:
+            tx.put(EDITS, Edit(call.caller.name, call.caller.agent or "", root, path, tx.seq, at))
+        tx.about = listed({touch.path for touch in touches}, limit=3)
+
+
+def _decide(call: Call, located: Located) -> Verdict:
+    if located.changes_state:
+        return guard.STATE_WRITE
+    if located.effects.reports_hook:
+        return guard.FORGED_HOOK
+    if located.effects.complete and not (located.effects.writes or located.acts):
+        return ALLOW
+    with call.reading():
+        company = Company(call)
+        if denial := _trespass(company, located) or _git_harm(company, located):
+            return denial
+        if not located.effects.complete and company.live_peers():
+            return guard.UNREADABLE
+        concerns = _new_concerns(company, located.touches)
+    if not concerns:
+        return ALLOW
+    with call.writing() as tx:
+        for concern in concerns:
+            tx.put(CAUTIONS, Caution(call.caller.name, concern.peer, concern.path, tx.now))
+    return guard.warning(concerns)
+
+
+def _trespass(company: Company, located: Located) -> Verdict | None:
+    standing = company.standing
+    denials = chain(
+        map(standing.check_write, located.touches),
+        (standing.check_worktrees(write.path) for write in located.effects.writes if write.whole),
+        (standing.check_git(tree.root, act) for tree, act in located.acts),
+        (_as_pool_parent(company, tree.root, act) for tree, act in located.acts),
+    )
+    return next(filter(None, denials), None)
+
+
+def _as_pool_parent(company: Company, root: str, act: GitAct) -> Verdict | None:
+    if not company.leads_pool_in(root):
+        return None
+    named = [os.path.relpath(os.path.join(act.cwd, pathspec), root) for pathspec in act.pathspecs]
+    return guard.check_main_workspace(
+        act, bool(named) and all(company.has_edited(root, path) for path in named)
+    )
+
+
+def _git_harm(company: Company, located: Located) -> Verdict | None:
+    if not located.acts or not company.may_have_peers():
+        return None
+    from goalroom.ops.ownership.peer_work import first_harm  # It starts git, which most calls never do.
+
+    return first_harm(company, located.acts)
+
+
+def _new_concerns(company: Company, touches: list[Touch]) -> list[Concern]:
+    tx, found = company.tx, []
+    for touch in touches:
+        found += company.standing.concerns(touch)
+        for boundary in company.boundaries:
+            found += guard.boundary_concerns(touch, boundary)
+        for edit in company.edits_reached(touch) if touch.whole else ():
+            found += guard.edit_concerns(touch, edit, tx.now)
+    return [
+        concern
+        for concern in {(concern.peer, concern.path): concern for concern in found}.values()
+        if not (given := tx.get(CAUTIONS, company.caller.name, concern.peer, concern.path))
+        or given.at < concern.since
+    ]

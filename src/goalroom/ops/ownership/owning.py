@@ -1,0 +1,118 @@
+"""Who owns which paths, and who is confined to which worktree."""
+
+from goalroom import workspace
+from goalroom.core.ownership import pools
+from goalroom.core.planning.goals import Goal
+from goalroom.core.paths import listed
+from goalroom.core.ownership.pools import Assignment, Delta, Pool
+from goalroom.core.refusal import LATER, Refusal
+from goalroom.core.planning.todos import PARENT_RANK, Todo
+from goalroom.ops.review import verifying
+from goalroom.ops.base.call import Call
+from goalroom.ops.planning.plan import first_in
+from goalroom.store.tables.goals import TODOS
+from goalroom.store.tables.pools import ASSIGNMENTS, IN_FORCE, POOLS, assignments
+from goalroom.store.tables.project import SEATS
+from goalroom.store.transaction import Transaction
+
+_PAGE = 64
+
+
+def assignment_of(tx: Transaction, seat: str | None) -> Assignment | None:
+    """The seat's assignment. A worker's subagents work under the worker's."""
+    while (found := tx.get(SEATS, seat)) and found.role == "worker":
+        if own := tx.first(ASSIGNMENTS, f"seat = ? AND {IN_FORCE}", seat):
+            return own
+        seat = found.parent
+    return None
+
+
+def root_of(call: Call) -> str:
+    """Where the caller's work is, even if its server was started somewhere else."""
+    own = assignment_of(call.tx, call.caller.name)
+    return own.root if own and own.root else call.place.root
+
+
+def next_for(tx: Transaction, goal_id: str, own: Assignment | None) -> Todo | None:
+    """A worker's next TODO. In a pool it must own the paths, and the dependencies must have been merged."""
+    if own is None:
+        return first_in(tx, goal_id, "subagent", leaves_only=True)
+    unmerged = {todo for other in assignments(tx) if other.seat != own.seat for todo in other.unmerged_todos}
+    where, after = "goal_id = ? AND queue = 'subagent' AND rank > ? AND rank < ?", -1
+    while page := tx.find(TODOS, where, goal_id, after, PARENT_RANK, order="rank", limit=_PAGE):
+        for todo in page:
+            if own.owns(todo.paths) and unmerged.isdisjoint(todo.depends_on):
+                return todo
+        after = page[-1].rank
+    return None
+
+
+def work_in(call: Call, own: Assignment, root: str) -> "workspace.work.Work":
+    """What a worktree or a commit holds that the pool's branch does not."""
+    leftovers = tuple(verifying.leftovers_in(call, root).items())
+    return call.outside(_work, call, call.tx.need(POOLS, own.goal_id), root, leftovers)
+
+
+def require_owned(call: Call, own: Assignment, root: str) -> tuple[Delta, ...]:
+    deltas = work_in(call, own, root).deltas
+    pools.check_owned(own, assignments(call.tx), deltas)
+    return deltas
+
+
+def require_merged(call: Call, goal: Goal) -> None:
+    """A goal is judged on its pool's branch, so work that is still in a worktree would be lost to it."""
+    waiting = [
+        own.seat
+        for own in call.tx.find(ASSIGNMENTS, "goal_id = ?", goal.id, order="seat")
+        if own.owned_paths and _has_unmerged(call, own)
+    ]
+    if waiting:
+        raise Refusal(
+            "unmerged_work",
+            f"The work of {listed(waiting)} is not merged.",
+            "Call submit_merge with each `seat`, then decide_merge to approve and apply. To go on without a "
+            "seat's work, take its paths away with plan_pool.",
+            LATER,
+        )
+
+
+def merged_work(call: Call, goal: Goal) -> str | None:
+    """The root at which a goal that has had merges is judged: the tip of its pool's branch.
+
+    The checkout is the user's, and may hold their own edits or another branch.
+    """
+    pool = call.tx.get(POOLS, goal.id)
+    if not (pool and pool.merges):
+        return None
+    return verifying.at_commit(call.outside(workspace.worktrees.tip, call.place, pool.branch))
+
+
+def require_committed(call: Call, goal: Goal, tip: str) -> None:
+    """What the proposer wrote in the checkout itself would be missing from what is judged."""
+    edited = verifying.edited_by(call, goal, call.caller.name, call.caller.agent)
+    if edited and (
+        left := verifying.changed_since(call, call.place.root, verifying.content_of(call, tip), edited)
+    ):
+        branch = call.tx.need(POOLS, goal.id).branch
+        message = f"The goal is judged on {branch}, which lacks your edits to {listed(left)}."
+        raise Refusal("unmerged_work", message, f"Commit them on {branch}, or undo them.", LATER)
+
+
+def _has_unmerged(call: Call, own: Assignment) -> bool:
+    if own.root is None:
+        return bool(own.unmerged_todos)
+    return any(own.owns([delta.path]) for delta in work_in(call, own, own.root).deltas)
+
+
+def _work(call: Call, pool: Pool, root: str, leftovers: tuple[tuple[str, str], ...]) -> "workspace.work.Work":
+    if commit := verifying.commit_at(root):
+        workspace.clones.fetch(call.place, commit)
+        return workspace.work.in_commit(call.place, workspace.worktrees.tip(call.place, pool.branch), commit)
+    if not workspace.worktrees.is_present(root):
+        step = "Have the parent call plan_pool for this seat, which restores what was committed."
+        raise Refusal("workspace_missing", f"The worktree {root} is gone.", step, LATER)
+    place = call.place.worktree(root)
+    if workspace.worktrees.branch_of(place) == pool.branch:  # A commit here would skip the queue.
+        step = f"Run `git switch --detach` in {root}, then call again."
+        raise Refusal("forbidden", f"A worker's worktree has {pool.branch} checked out.", step, LATER)
+    return workspace.work.in_worktree(place, workspace.worktrees.tip(place, pool.branch), leftovers)

@@ -1,0 +1,235 @@
+"""Planning an owner pool, and keeping its worktrees."""
+
+import os
+from typing import Annotated
+
+from msgspec import Meta, Struct, field
+
+from goalroom import workspace
+from goalroom.core.planning import goals
+from goalroom.core.ownership import pools
+from goalroom.core.planning.goals import Goal
+from goalroom.core.paths import covers, listed
+from goalroom.core.plan_text import tidy
+from goalroom.core.ownership.pools import MAX_PATHS, MAX_SEATS, Assignment, Pool
+from goalroom.core.records import replace
+from goalroom.core.refusal import LATER, NEVER, Refusal, invalid
+from goalroom.core.seats import ONLY_USER, PLANNERS, Seat
+from goalroom.ops.planning import delegation
+from goalroom.ops.ownership import owning
+from goalroom.ops.base import targets
+from goalroom.ops.review import verifying
+from goalroom.ops.base.call import Call
+from goalroom.ops.base.declare import UNLISTED, Id, Line, Request, mutation, procedure
+from goalroom.ops.planning.plan import Plan
+from goalroom.ops.base.results import Part, Result
+from goalroom.ops.base.session import need_seat
+from goalroom.ops.base.targets import Name, OnGoal
+from goalroom.store.tables.goals import GOALS
+from goalroom.store.tables.pools import ASSIGNMENTS, POOLS, assignments
+from goalroom.workspace.paths import normalise
+from goalroom.workspace.place import Place, locate
+
+
+class Share(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    seat: Id
+    owned_paths: Annotated[list[Line], Meta(max_length=MAX_PATHS)] | None = None
+    todo_id: Name | None = None
+    own_clone: bool | None = None
+
+
+class PlanPool(OnGoal, frozen=True):
+    assignments: Annotated[list[Share], Meta(min_length=1, max_length=MAX_SEATS)]
+
+
+class Member(Part):
+    seat: str
+    worktree: str | None = None
+    owned_paths: tuple[str, ...] = field(default=(), name="owned_paths")
+    attempt_id: str | None = None
+
+
+class Planned(Result):
+    branch: str
+    assignments: list[Member]
+    warnings: list[str] = []
+
+
+@mutation(PlanPool, PLANNERS)
+def plan_pool(call: Call, request: PlanPool) -> Planned:
+    """Give each named worker a git worktree and paths that only it may change."""
+    plan, tx = Plan.open(call, request), call.tx
+    goals.check_status(plan.goal, goals.WORKABLE)
+    pool = tx.get(POOLS, plan.goal.id) or _open(call, plan.goal)
+    main = call.place.worktree(pool.root)
+    planned = [_assign(call, pool, main, share) for share in request.assignments]
+    names = [own.seat for own in planned]
+    if twice := {name for name in names if names.count(name) > 1}:
+        raise invalid("assignments", f"{listed(twice)} is named twice.", "List all of a seat's paths once.")
+    pools.check_disjoint([*planned, *(other for other in assignments(tx) if other.seat not in names)])
+
+    newcomers = tuple(own for own in planned if _is_newcomer(call, own))
+    moved = call.outside(_make_way, main, pool.branch, newcomers) if newcomers else []
+
+    members = []
+    for own, share in zip(planned, request.assignments, strict=True):
+        tx.put(ASSIGNMENTS, own)
+        members.append(Member(own.seat, own.root, attempt_id=_delegate(plan, own, share.todo_id)))
+    tx.about = f"pool of {listed(names)}"
+    unseen = call.outside(_provide, main, pool.branch, tuple(planned))
+    warnings = [f"Worktrees lack uncommitted work, and cannot be merged over it: {listed(unseen)}."]
+    return Planned(pool.branch, members, moved + warnings if unseen else moved)
+
+
+def _open(call: Call, goal: Goal) -> Pool:
+    branch = call.outside(workspace.worktrees.branch_of, call.place)
+    if branch is None:
+        message = "A pool merges into the current branch, and no branch with a commit is checked out."
+        raise Refusal("branch_missing", message, "Commit on a branch, then call again.", LATER)
+    call.tx.put(POOLS, pool := Pool(goal.id, call.place.root, branch))
+    return pool
+
+
+def _assign(call: Call, pool: Pool, main: Place, share: Share) -> Assignment:
+    seat = need_seat(call.tx, share.seat)
+    delegation.check_child(call.caller, seat)
+    if seat.role != "worker":
+        raise invalid("seat", f"{seat.name} has the role {seat.role}.", "Name a worker.")
+    paths = tidy(normalise(main, path) for path in share.owned_paths or ())
+    if any(covers(".git", path) for path in paths):
+        raise invalid("owned_paths", "Nobody can own .git.", "Name files or folders of the project.")
+    own = owning.assignment_of(call.tx, seat.name)
+    if own and (own.goal_id != pool.goal_id or own.seat != seat.name):
+        message = f"{seat.name} already works in a pool of {own.goal_id}, as {own.seat}."
+        raise Refusal("blocked_conflict", message, "Name another worker.", LATER)
+    if own is None:
+        own_clone = _is_in_another_clone(call, seat) if share.own_clone is None else share.own_clone
+        root = None if own_clone else os.path.join(workspace.worktrees.folder(main), seat.name)
+        own = Assignment(seat.name, pool.goal_id, root=root, merges_seen=pool.merges)
+    elif share.own_clone not in (None, own.root is None):
+        if own.root is None or own.unmerged_todos:
+            raise invalid(
+                "own_clone", f"{seat.name} already works elsewhere in this goal.", "Leave own_clone out."
+            )
+        own = replace(own, root=None)
+    if share.owned_paths is None:
+        return own
+    return replace(own, owned_paths=paths, unmerged_todos=own.unmerged_todos if paths else ())
+
+
+def _is_in_another_clone(call: Call, seat: Seat) -> bool:
+    if not (seat.root and call.store.engine.is_held(seat.name)):
+        return False
+    return not os.path.isdir(seat.root) or locate(seat.root).common_dir != call.place.common_dir
+
+
+def _delegate(plan: Plan, own: Assignment, ref: str | None) -> str | None:
+    call = plan.call
+    if ref is None:
+        return None
+    todo = targets.todo_by_ref(call, plan.goal, ref)
+    if todo.holder != own.seat:
+        parent = need_seat(call.tx, own.seat).parent or call.caller.name
+        todo = delegation.launch(plan, todo, delegation.new_attempt(plan, todo, parent, own.seat))
+        delegation.announce(call, todo)
+    return todo.attempt_id
+
+
+def _is_newcomer(call: Call, own: Assignment) -> bool:
+    """An agent that `team up` started before there was a goal is in its worktree already."""
+    is_inside = need_seat(call.tx, own.seat).root == own.root and call.store.engine.is_held(own.seat)
+    return not (is_inside or owning.assignment_of(call.tx, own.seat))
+
+
+def _make_way(main: Place, branch: str, newcomers: tuple[Assignment, ...]) -> list[str]:
+    moved = (workspace.worktrees.set_aside(main, own.seat, own.root, branch) for own in newcomers if own.root)
+    return list(filter(None, moved))
+
+
+def _provide(main: Place, branch: str, planned: tuple[Assignment, ...]) -> list[str]:
+    """Make the worktrees, and return the owned files that have uncommitted changes in the main workspace."""
+    for own in planned:
+        if own.root:
+            workspace.worktrees.provide(main, own.seat, own.root, branch)
+            workspace.merging.catch_up(main, own.root, branch)
+    changes = workspace.content.changes(main, "HEAD", workspace.content.snapshot(main))
+    return [path for _, path in changes if any(own.owns([path]) for own in planned)]
+
+
+def need_assignment(call: Call, seat: str | None) -> Assignment:
+    """The caller's assignment, or that of a worker that the caller answers for."""
+    name = seat or call.caller.name
+    own = owning.assignment_of(call.tx, name)
+    if own is None:
+        step = "A parent names a worker in `seat`, after giving it paths with plan_pool."
+        raise Refusal("not_in_pool", f"{name} is in no pool.", step, LATER)
+    if own != owning.assignment_of(call.tx, call.caller.name):
+        check_parent(call, own.seat, own.goal_id)
+    call.tx.goal_id = own.goal_id
+    return own
+
+
+def check_parent(call: Call, seat: str, goal_id: str) -> None:
+    parent, caller = need_seat(call.tx, seat).parent, call.caller
+    if not caller.is_user and caller.name not in (parent, call.tx.need(GOALS, goal_id).owner):
+        raise Refusal("forbidden", f"Only {seat}'s parent may do this.", f"Leave it to {parent}.", NEVER)
+
+
+class Update(Request, frozen=True):
+    seat: Annotated[Id, UNLISTED] | None = None
+
+
+class Updated(Result):
+    worktree: str
+    conflicts: list[str] = []
+    next: str | None = None
+
+
+@procedure(Update, ONLY_USER | {"worker"})
+def update_worktree(call: Call, request: Update) -> Updated:
+    """Merge the pool's branch into your worktree."""
+
+    def load() -> tuple[Pool, str, "workspace.work.Work"]:
+        with call.reading() as tx:
+            own = need_assignment(call, request.seat)
+            if own.root is None:
+                raise Refusal("not_in_pool", f"{own.seat} has its own clone.", "Use `git pull` there.", NEVER)
+            owning.require_owned(call, own, own.root)
+            return tx.need(POOLS, own.goal_id), own.root, owning.work_in(call, own, own.root)
+
+    pool, root, work = call.persist(load)
+    place = call.place.worktree(root)
+    workspace.work.commit(place, work, "Save work in progress")
+    conflicts = workspace.merging.merge(place, f"refs/heads/{pool.branch}", f"Merge {pool.branch}")
+    step = "Edit these files to remove the conflict markers, then call submit_merge."
+    return Updated(root, conflicts[:50], step if conflicts else None)
+
+
+class Cleaned(Result):
+    removed: list[str]
+    kept: list[str]
+    """Worktrees with work that the pool's branch lacks."""
+
+
+@procedure(Request, PLANNERS, listed=False)
+def clean_pools(call: Call, request: Request) -> Cleaned:
+    """Remove the worktrees of goals that are over, except those that hold unmerged work."""
+    with call.reading() as tx:
+        in_force = assignments(tx)
+        over = [own for own in tx.find(ASSIGNMENTS, "TRUE", order="seat") if own not in in_force]
+        branches = {own.seat: tx.need(POOLS, own.goal_id).branch for own in over}
+        leftovers = {own.seat: tuple(verifying.leftovers_in(call, own.root or "").items()) for own in over}
+    cleaned = Cleaned([], [])
+    for own in over:
+        if own.root:
+            gone = workspace.worktrees.retire(
+                call.place, own.seat, own.root, branches[own.seat], leftovers[own.seat]
+            )
+            (cleaned.removed if gone else cleaned.kept).append(own.root)
+            if not gone:
+                continue
+        with call.writing() as tx:
+            if tx.get(ASSIGNMENTS, own.seat) == own:
+                tx.drop(ASSIGNMENTS, own.seat)
+                tx.goal_id, tx.about = own.goal_id, f"{own.seat} left the pool"
+    return cleaned

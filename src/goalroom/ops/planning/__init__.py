@@ -1,0 +1,1 @@
+"""Goals, TODOs and delegation."""

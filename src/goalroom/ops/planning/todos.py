@@ -1,0 +1,304 @@
+"""Adding, editing and reading TODOs."""
+
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, field
+
+from goalroom.core.planning import todos, transitions
+from goalroom.core.cas import Cas
+from goalroom.core.review.checks import Waiver, check_runnable
+from goalroom.core.hashing import trim
+from goalroom.core.plan_text import shorten, tidy
+from goalroom.core.records import replace
+from goalroom.core.refusal import Refusal, invalid
+from goalroom.core.seats import ANYONE, PLANNERS
+from goalroom.core.planning.todos import CLOSED, Owner, Policy, Priority, Todo, TodoStatus
+from goalroom.ops.base import targets
+from goalroom.ops.review import verifying
+from goalroom.ops.base.call import Call
+from goalroom.ops.base.declare import TERSE, UNLISTED, Lines, Request, Text, mutation, query
+from goalroom.ops.planning.plan import Plan
+from goalroom.ops.base.results import Result, page_of
+from goalroom.ops.base.targets import Name, OfTodo, OnGoal, OnTodo, Scope, TodoRef, payload
+from goalroom.ops.planning.goals import Summary, Titled
+from goalroom.store.tables.goals import TODOS, WAIVERS
+from goalroom.workspace.paths import normalise
+
+Refs = Annotated[list[Name], Meta(max_length=512)]
+_TARGET = ("goal_id", "scope", "todo_id", "todo_path", "cas")
+_ROWS_READ = 32
+
+
+class Terms(Request, kw_only=True, frozen=True):
+    owner: Owner | None = None
+    required: bool | None = None
+    priority: Priority | None = None
+    acceptance_criteria: Lines | None = None
+    evidence_refs: Lines | None = None
+    validation_commands: Lines | None = None
+    depends_on: Refs | None = None
+    paths: Lines | None = None
+    validation_policy: Policy | None = None
+    auto_accept: bool | None = None
+
+
+class Item(Terms, kw_only=True, frozen=True):
+    title: Text
+    parent_id: Name | None = None
+    status: Annotated[TodoStatus, TERSE] | None = None
+
+
+def _with_terms(call: Call, todo: Todo, terms: Terms) -> Todo:
+    """The TODO with the terms that were given, but for `depends_on`, which the plan must weigh."""
+    given = {name: getattr(terms, name) for name in Terms.__struct_fields__ if name != "depends_on"}
+    changes = {name: tidy(v) if isinstance(v, list) else v for name, v in given.items() if v is not None}
+    for command in changes.get("validation_commands", ()):
+        check_runnable(command)
+    if "paths" in changes:
+        changes["paths"] = tidy(normalise(call.place, path) for path in changes["paths"])
+    demands = terms.validation_commands or terms.acceptance_criteria or terms.validation_policy
+    if call.caller.is_user and (demands or terms.owner == "user"):
+        changes["sealed"] = True
+    return replace(todo, **changes)
+
+
+def _split_target(given: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    target = {name: given.pop(name) for name in _TARGET if name in given}
+    return target, given
+
+
+class Added(Result):
+    created: list[Titled]
+    todos_revision: int
+    summary: Summary
+    parent: TodoRef | None = None
+
+    def line(self) -> str:
+        listed = [f"{todo.todo_path} {todo.todo_id}" for todo in self.created]
+        if len(listed) > 8:
+            listed[7:-1] = [f"{len(listed) - 8} more"]
+        return f"added {', '.join(listed)} (todos revision {self.todos_revision})"
+
+
+def add_items(plan: Plan, items: list[Item]) -> Added:
+    todos.check_batch(len(items), plan.call.settings)
+    added = []
+    for item in items:
+        if item.status in CLOSED:
+            step = "Add it without a status, then call complete_goal_todo."
+            raise Refusal("born_closed", f"No TODO starts as {item.status}.", step)
+        todo = _with_terms(plan.call, plan.draft(item.title, item.parent_id), item)
+        if item.status:
+            todo = replace(todo, status=item.status, asks_user=item.status == "needs_user")
+        added.append(plan.save(None, todo))
+    # Only now, so that an item can depend on any other in its batch.
+    for todo, item in zip(added, items, strict=True):
+        if item.depends_on:
+            plan.depend(plan.tx.need(TODOS, todo.id), item.depends_on)
+    first = added[0]
+    plan.tx.about = f"TODO {first.path} {shorten(first.title, 60)}" + (
+        f" and {len(added) - 1} more" * (len(added) > 1)
+    )
+    return Added([Titled(t.id, t.path, t.title) for t in added], plan.tree.revision, Summary.of(plan.tree))
+
+
+class AddTodo(Item, frozen=True):
+    goal_id: Name | None = None
+    scope: Scope | None = None
+    cas: Cas | None = None
+
+    def fingerprint(self, call: Call) -> tuple[str, dict[str, Any]]:
+        target, item = _split_target(payload(call, self))
+        return "add_goal_todos", target | {"items": [item]}
+
+
+@mutation(AddTodo, PLANNERS)
+def add_goal_todo(call: Call, request: AddTodo) -> Added:
+    """Add a TODO. Goalroom runs its validation_commands; owner subagent lets workers take it."""
+    return add_items(Plan.open(call, request), [request])
+
+
+class AddTodos(OnGoal, frozen=True):
+    todos: list[Annotated[Item, TERSE]]
+
+    def fingerprint(self, call: Call) -> tuple[str, dict[str, Any]]:
+        return call.name, payload(call, self, rename={"todos": "items"})
+
+
+@mutation(AddTodos, PLANNERS)
+def add_goal_todos(call: Call, request: AddTodos) -> Added:
+    """Add several, all or none. Each is as for add_goal_todo; parent_id and depends_on take paths too."""
+    return add_items(Plan.open(call, request), request.todos)
+
+
+class SplitTodo(OnTodo, frozen=True):
+    titles: list[Text]
+
+    def fingerprint(self, call: Call) -> tuple[str, dict[str, Any]]:
+        goal = targets.latest_goal(call, self) or targets.need_goal(call, self)
+        parent = targets.need_todo(call, goal, self)
+        items = [{"parent_id": parent.id, "title": trim(title), "required": True} for title in self.titles]
+        named = {name: value for name, value in payload(call, self).items() if name in ("goal_id", "scope")}
+        return "add_goal_todos", named | {"items": items}
+
+
+@mutation(SplitTodo, PLANNERS)
+def split_goal_todo(call: Call, request: SplitTodo) -> Added:
+    """Add required children under a TODO."""
+    plan = Plan.open(call, request)
+    parent = targets.need_todo(call, plan.goal, request)
+    added = add_items(plan, [Item(title=title, parent_id=parent.id) for title in request.titles])
+    added.parent = TodoRef(parent.id, parent.path)
+    return added
+
+
+class UpdateTodo(Terms, frozen=True):
+    todo_id: Name | None = None
+    todo_path: Name | None = None
+    title: Text | None = None
+    status: Annotated[Name, UNLISTED] | None = None
+    goal_id: Name | None = None
+    scope: Scope | None = None
+    cas: Cas | None = None
+
+    def fingerprint(self, call: Call) -> tuple[str, dict[str, Any]]:
+        target, patch = _split_target(payload(call, self))
+        return call.name, target | {"patch": patch}
+
+
+class Updated(Result):
+    todo_id: str = field(name="todo_id")
+    todo_path: str = field(name="todo_path")
+    changed: bool
+    todos_revision: int
+
+
+@mutation(UpdateTodo, PLANNERS)
+def update_goal_todo(call: Call, request: UpdateTodo) -> Updated:
+    """Edit a TODO's terms, not its status. A list is replaced whole."""
+    plan = Plan.open(call, request)
+    old = targets.need_todo(call, plan.goal, request)
+    if request.status is not None:
+        raise Refusal(
+            "status_change_forbidden", "This call cannot change a status.", "Use resolve_goal_todo."
+        )
+    new = _with_terms(call, old, request)
+    if request.title is not None:
+        new = replace(new, title=todos.clean_title(request.title))
+    if old.sealed or old.asks_user:
+        _record_weakening(plan, old, new)
+    if not old.is_open:
+        verifying.require_evidence(
+            call, call.place.root, plan.goal, set(new.evidence_refs) - set(old.evidence_refs)
+        )
+    if new != old:
+        new = plan.save(old, new)
+    if request.depends_on is not None:
+        new = plan.depend(new, request.depends_on)
+    call.tx.about = f"TODO {old.path} {'edited' if new != old else 'unchanged'}"
+    return Updated(old.id, old.path, new != old, plan.tree.revision)
+
+
+def _record_weakening(plan: Plan, old: Todo, new: Todo) -> None:
+    for term in transitions.weakened(old, new):
+        if not plan.call.caller.is_user:
+            raise transitions.only_user_may(old, f"weaken its {term}", f"goalroom todo edit {old.path}")
+        plan.tx.put(WAIVERS, Waiver(plan.goal.id, old.path, term))
+
+
+class TodoRow(TodoRef):
+    title: str
+    status: TodoStatus
+    owner: Owner
+    priority: Priority
+    required: bool
+    assignee: str | None = None
+    reason: str | None = None
+    waiting: bool = False
+    asks_user: bool = False
+    unverified: bool = False
+    depends_on: tuple[str, ...] = field(default=(), name="depends_on")
+    acceptance_criteria: tuple[str, ...] = field(default=(), name="acceptance_criteria")
+    validation_commands: tuple[str, ...] = field(default=(), name="validation_commands")
+    evidence_refs: tuple[str, ...] = field(default=(), name="evidence_refs")
+    paths: tuple[str, ...] = ()
+    attempt_id: str | None = None
+
+    @classmethod
+    def brief(cls, todo: Todo) -> "TodoRow":
+        row = cls(
+            todo.id,
+            todo.path,
+            shorten(todo.title, 200),
+            todo.status,
+            todo.owner,
+            todo.priority,
+            todo.required,
+        )
+        row.assignee, row.reason = todo.holder, todo.reason.code if todo.reason else None
+        row.waiting = todo.is_open and todo.waiting > 0
+        row.asks_user, row.unverified = todo.asks_user, todo.unverified
+        return row
+
+    @classmethod
+    def whole(cls, todo: Todo) -> "TodoRow":
+        row = cls.brief(todo)
+        row.title, row.depends_on, row.paths = todo.title, todo.depends_on, todo.paths
+        row.acceptance_criteria, row.evidence_refs = todo.acceptance_criteria, todo.evidence_refs
+        row.validation_commands, row.attempt_id = todo.validation_commands, todo.attempt_id
+        return row
+
+
+class TodoList(Result):
+    goal_id: str | None = None
+    todos_revision: int | None = None
+    total: int | None = None
+    summary: Summary | None = None
+    todos: list[TodoRow] | None = None
+    cursor: str | None = None
+
+    def line(self) -> str:
+        if self.todos is None:
+            return "No goal is open."
+        if len(self.todos) == 1:
+            return msgspec.json.encode(self.todos[0]).decode()
+        lines = [f"{row.todo_path} [{row.status}] {row.title}" for row in self.todos] or ["(no todos)"]
+        return "\n".join([*lines, f"more: cursor={self.cursor}"] if self.cursor else lines)
+
+
+class GetTodos(OfTodo, frozen=True):
+    status: Annotated[TodoStatus, TERSE] | None = None
+    cursor: Name | None = None
+    or_latest: Annotated[bool, UNLISTED] = False
+    """With no open goal, show the latest complete one."""
+
+
+@query(GetTodos, ANYONE)
+def get_goal_todos(call: Call, request: GetTodos) -> TodoList:
+    """A page of TODOs, or one in full."""
+    goal = (targets.latest_goal if request.or_latest else targets.find_goal)(call, request)
+    if goal is None:
+        return TodoList(status="no_goal")
+    tree = targets.tree_of(call, goal)
+    listing = TodoList(goal.id, tree.revision, tree.total, Summary.of(tree))
+    if targets.names_todo(request):
+        listing.todos = [TodoRow.whole(targets.need_todo(call, goal, request))]
+        return listing
+    if request.cursor and not request.cursor.replace(".", "").isdecimal():
+        raise invalid("cursor", "The cursor is not one that a page gave.", "Leave it out to start again.")
+    after = todos.position_of(request.cursor) if request.cursor else ""
+    where, status = (" AND status = ?", [request.status]) if request.status else ("", [])
+    found = call.tx.find(
+        TODOS,
+        f"goal_id = ? AND position > ?{where}",
+        goal.id,
+        after,
+        *status,
+        order="position",
+        limit=_ROWS_READ,
+    )
+    rows = [TodoRow.brief(todo) for todo in found]
+    listing.todos = rows[: min(page_of(rows), _ROWS_READ - 1)]
+    listing.cursor = listing.todos[-1].todo_path if len(listing.todos) < len(rows) else None
+    return listing

@@ -1,0 +1,1 @@
+"""Checks, review packets, verdicts and the gate."""

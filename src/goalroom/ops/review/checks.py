@@ -1,0 +1,66 @@
+"""Running checks on request."""
+
+from goalroom.core.plan_text import tidy
+from goalroom.core.seats import MEMBERS
+from goalroom.core.planning.todos import Todo
+from goalroom.ops.ownership import owning
+from goalroom.ops.review import settling, verifying
+from goalroom.ops.base import targets
+from goalroom.ops.base.call import Call
+from goalroom.ops.base.declare import query
+from goalroom.ops.base.results import Result
+from goalroom.ops.base.targets import OfTodo
+from goalroom.ops.review.verifying import CheckView
+from goalroom.store.tables.goals import ATTEMPTS, TODOS
+
+
+class Checked(Result):
+    content: str
+    checks: list[CheckView]
+    passed: bool | None = None
+    """Absent when there was no check, which is not a pass."""
+
+    def line(self) -> str:
+        lines = [
+            f"`{c.command}` exited with {c.exit_code}\n{c.tail}" if c.exit_code else f"`{c.command}` passed"
+            for c in self.checks
+        ]
+        return "\n".join(lines) or "There is no check to run."
+
+
+@query(OfTodo, MEMBERS)
+def run_checks(call: Call, request: OfTodo) -> Checked:
+    """Run a TODO's checks; by default your own, else the goal's."""
+    goal, caller = targets.need_goal(call, request), call.caller
+    todo: Todo | None
+    if targets.names_todo(request):
+        todo = targets.need_todo(call, goal, request)
+    else:
+        held = call.tx.find(
+            TODOS, "holder = ? AND goal_id = ?", caller.name, goal.id, order="status DESC", limit=32
+        )
+        # A lead that has started a TODO with no check of its own still has the goal's to run.
+        todo = next((each for each in held if each.status != "in_progress" or each.validation_commands), None)
+    root = owning.root_of(call)
+    if todo is None:
+        # A reviewer judges the proposer's worktree, wherever the reviewer sits.
+        binding = goal.binding if goal.status == "ready_for_oracle" else None
+        root = verifying.root_of(call, binding) if binding else root
+        commands = verifying.goal_checks(call, goal, binding.checks if binding else ())
+    elif (
+        todo.status == "claim_returned"
+        and todo.attempt_id
+        and (claim := call.tx.need(ATTEMPTS, todo.attempt_id).claim)
+    ):
+        root, commands = verifying.root_of(call, claim), settling.claim_checks(call, goal, todo, claim)
+    else:
+        commands = verifying.unwaived(call, goal, todo.path, todo.validation_commands)
+    if todo and owning.assignment_of(call.tx, caller.name):  # Its merge will have to pass these too.
+        required = verifying.unwaived(call, goal, "", [*call.settings.required_checks, *goal.checks])
+        commands = tidy([*commands, *required])
+    verified = verifying.verify(
+        call, root, commands, todo if goal.status != "complete" else None, afresh=True
+    )
+    if not commands:
+        return Checked(verified.content, [], status="no_checks")
+    return Checked(verified.content, verified.checks, not verified.failures)

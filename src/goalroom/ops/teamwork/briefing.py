@@ -1,0 +1,89 @@
+"""Loading an agent's situation, for its brief and for the continuation loop."""
+
+from goalroom.core.teamwork.briefing import MAX_ROWS, Plan, Situation
+from goalroom.core.planning.goals import Goal, owns
+from goalroom.core.planning.progress import hud_line
+from goalroom.core.seats import Caller, Seat
+from goalroom.ops.base import lineage, targets
+from goalroom.ops.base.call import Call
+from goalroom.ops.planning.plan import first_in, next_actionable
+from goalroom.ops.base.session import Session
+from goalroom.ops.coordination.waits import standing
+from goalroom.store.tables.board import BOUNDARIES, taken_from
+from goalroom.store.tables.goals import GOALS, TODOS
+from goalroom.store.tables.project import SEATS
+
+MAX_TEAM = 64
+
+
+def situation(session: Session) -> Situation:
+    call = Call(session, "brief")
+    agents = {above.agent for above in lineage.everyone(session.place.state)}
+    with call.reading() as tx:
+        caller, is_held = call.caller, session.store.engine.is_held
+        children = tx.find(SEATS, "parent = ? AND role <> 'subagent'", caller.name, limit=MAX_TEAM)
+        team = [child for child in children if child.named]
+        others = (tx.first(SEATS, "agent = ?", agent) for agent in agents - {None})
+        has_worker = any(seat.role == "worker" and is_held(seat.name) for seat in team)
+        goal = goal_of(call)
+        return Situation(
+            caller,
+            standing(call, caller.name),
+            _plan(call, goal, has_worker) if goal else None,
+            in_hand=tx.find(TODOS, "holder = ? AND goal_id = ?", caller.name, goal.id, limit=MAX_ROWS)
+            if goal
+            else [],
+            team=[f"{seat.name} ({seat.role}{'' if is_held(seat.name) else ', away'})" for seat in team],
+            peers=sorted(seat.name for seat in others if seat and _are_strangers(caller, seat)),
+            boundary=tx.get(BOUNDARIES, caller.name),
+            lost=taken_from(tx, caller.name),
+        )
+
+
+def goal_of(call: Call) -> Goal | None:
+    """The open goal that concerns the caller most: its team's, or else any."""
+    return team_goal(call) or call.tx.first(GOALS, "open_scope IS NOT NULL", order="open_scope DESC")
+
+
+def team_goal(call: Call) -> Goal | None:
+    """The open goal that the caller owns, or that a seat above it does."""
+    goal, above = targets.goal_owned_by(call, call.caller.name), call.caller.parent
+    while above and not goal:
+        goal, above = targets.goal_owned_by(call, above), call.tx.need(SEATS, above).parent
+    if goal:
+        return goal
+    unowned = call.tx.first(GOALS, "owner IS NULL AND open_scope IS NOT NULL") if call.caller.named else None
+    return unowned if unowned and owns(call.caller, unowned) else None
+
+
+def hud(session: Session) -> tuple[str, str]:
+    """The progress line and its short form. Both are empty when no goal is open."""
+    call = Call(session, "hud")
+    with call.reading():
+        if not (goal := goal_of(call)):
+            return "", ""
+        tree = targets.tree_of(call, goal)
+    return hud_line(goal, tree), f"goals:{tree.count('done')}/{tree.total}"
+
+
+def _plan(call: Call, goal: Goal, has_worker: bool) -> Plan:
+    tx, is_held, tree = call.tx, call.store.engine.is_held, targets.tree_of(call, goal)
+    todo = next_actionable(tx, tree)
+    delegated = [
+        todo
+        for status in ("claim_returned", "delegated")
+        for todo in tx.find(TODOS, "goal_id = ? AND status = ?", goal.id, status, limit=MAX_TEAM)
+    ]
+    return Plan(
+        goal,
+        tree,
+        owner_present=bool(goal.owner and is_held(goal.owner)),
+        next_todo=todo if todo and todo.queue != "user" else None,
+        to_delegate=None if has_worker else first_in(tx, goal.id, "subagent"),
+        delegated=delegated,
+        abandoned=[t for t in delegated if t.status == "delegated" and t.holder and not is_held(t.holder)],
+    )
+
+
+def _are_strangers(caller: Caller, seat: Seat) -> bool:
+    return caller.parent is None and seat.parent is None and seat.name != caller.name

@@ -1,0 +1,191 @@
+"""What the store knows of a launched team: its seats, what each owes, and what was done about it."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from goalroom.core.review import freshness
+from goalroom.core.teamwork import supervision, teams
+from goalroom.core.planning.goals import WORKABLE, Goal
+from goalroom.core.plan_text import shorten
+from goalroom.core.ownership.pools import Pool
+from goalroom.core.records import replace
+from goalroom.core.seats import ANYONE, ONLY_USER, PARENT_ROLES, USER
+from goalroom.core.teamwork.supervision import Stint
+from goalroom.core.teamwork.teams import WITH_SUBAGENTS, Member, Team
+from goalroom.core.coordination.waits import Graph, Wait
+from goalroom.ops import seats
+from goalroom.ops.coordination import waits
+from goalroom.ops.ownership import owning
+from goalroom.ops.base import targets
+from goalroom.ops.base.call import Call
+from goalroom.ops.base.declare import Request, Text, mutation, query
+from goalroom.ops.base.results import Part, Result
+from goalroom.ops.base.session import need_seat
+from goalroom.ops.base.targets import Name, OfGoal
+from goalroom.ops.planning.delegation import oracles_of
+from goalroom.ops.planning.goals import GoalView, view_goal
+from goalroom.ops.views.history import Entry
+from goalroom.store.tables.goals import TODOS
+from goalroom.store.tables.pools import POOLS
+from goalroom.store.tables.project import SEATS
+from goalroom.store.tables.teams import STINTS, TEAMS
+
+MAX_EVENTS = 200
+
+
+class FormTeam(Request, frozen=True):
+    team: Team
+
+
+class Formed(Result):
+    seats: list[str]
+
+
+@mutation(FormTeam, ONLY_USER, listed=False)
+def form_team(call: Call, request: FormTeam) -> Formed:
+    """Add a team's seats, or move them into place, and keep the team for `run --resume`."""
+    teams.check_team(team := request.team)
+    tx = call.tx
+    for former in old.members if (old := tx.get(TEAMS, team.name)) else ():
+        # Otherwise a review could go on waiting for an oracle that is no longer launched.
+        if (seat := tx.get(SEATS, former.name)) and old and old.has(seat.parent):
+            tx.put(SEATS, replace(seat, parent=None))
+    for member in sorted(team.members, key=lambda member: list(PARENT_ROLES).index(member.role)):
+        place = seats.set_seat if tx.get(SEATS, member.name) else seats.add_seat
+        place.handler(call, seats.PlaceSeat(member.name, member.role, member.parent))
+    tx.put(TEAMS, team)
+    tx.about = f"{team.name}, with {len(team.members)} seats"
+    return Formed([member.name for member in team.members])
+
+
+class NoteMove(Request, frozen=True):
+    seat: Name
+    move: Literal["start", "restart", "recall", "nudge"]
+    text: Text | None = None
+
+
+class Noted(Result):
+    stint: Stint
+
+
+@mutation(NoteMove, ONLY_USER, listed=False)
+def note_move(call: Call, request: NoteMove) -> Noted:
+    """Log that a launcher started a seat's agent, or nudge it with `text`."""
+    tx, seat, move = call.tx, need_seat(call.tx, request.seat).name, request.move
+    stint = (move != "start" and tx.get(STINTS, seat)) or Stint(seat, tx.now)
+    if move == "nudge":
+        stint = replace(stint, nudges=stint.nudges + 1)
+        call.tell(seat, "nudge", request.text)
+    else:
+        stint = replace(stint, started_at=tx.now, restarts=stint.restarts + (move == "restart"))
+    tx.put(STINTS, stint)
+    tx.about = f"{move} {seat}"
+    return Noted(stint)
+
+
+class Debt(Part):
+    key: str
+    """Changes when the work moves on."""
+    what: str
+    settle: str
+
+
+class SeatFacts(Part):
+    name: str
+    held: bool
+    debts: list[Debt]
+    stint: Stint | None = None
+    silent_ms: int = 0
+    """Since its last event, or since it was started."""
+    has_acted: bool = False
+
+
+class TeamView(Result):
+    seq: int
+    team: Team | None = None
+    goal: GoalView | None = None
+    checks: tuple[str, ...] = ()
+    pool: Pool | None = None
+    is_halted: bool = False
+    """Only the user can let the goal go on."""
+    seats: list[SeatFacts] = []
+    needs_you: list[Wait] = []
+    events: list[Entry] = []
+
+
+class GetTeam(OfGoal, frozen=True):
+    name: Name = teams.DEFAULT_NAME
+    after: Annotated[int, Meta(ge=0, le=10**12)] | None = None
+
+
+@query(GetTeam, ANYONE, listed=False)
+def get_team(call: Call, request: GetTeam) -> TeamView:
+    """A launched team, what each seat owes, and the events `after` a point in the log."""
+    tx = call.tx
+    goal, team = targets.latest_goal(call, request), tx.get(TEAMS, request.name)
+    view = (
+        TeamView(tx.head[0], team, view_goal(call, goal), goal.checks) if goal else TeamView(tx.head[0], team)
+    )
+    view.pool = tx.get(POOLS, goal.id) if goal else None
+    if request.after is not None:
+        found = tx.events("seq > ?", request.after, limit=MAX_EVENTS)
+        view.events = [
+            Entry(each.seq, each.at, each.seat, each.kind, each.goal_id, each.about) for each in found
+        ]
+        view.seq = found[-1].seq if found else view.seq
+    if team:
+        graph = waits.graph(call)
+        view.needs_you = [wait for wait in graph.waits if wait.on == USER]
+        view.is_halted = any(wait.ref == goal.id for wait in view.needs_you) if goal else False
+        is_theirs = goal and goal.status != "complete" and team.has(goal.owner) and not view.is_halted
+        debts = _debts(call, team, goal, graph) if goal and is_theirs else {}
+        if view.goal and view.goal.next_action == "record_goal_oracle" and _lacks_oracle(call, team, view):
+            what, settle = "review the goal, since the team has no oracle", "goalroom review"
+            view.needs_you.append(Wait(team.head.name, USER, "review", "", what, settle))
+            debts = debts if team.head.host in WITH_SUBAGENTS else {}
+        view.seats = [_facts(call, member, debts.get(member.name, [])) for member in team.members]
+    return view
+
+
+def _lacks_oracle(call: Call, team: Team, view: TeamView) -> bool:
+    return not (view.is_halted or oracles_of(call, team.head.name))
+
+
+def _facts(call: Call, member: Member, debts: list[Debt]) -> SeatFacts:
+    tx, name = call.tx, member.name
+    facts = SeatFacts(name, call.store.engine.is_held(name), debts, tx.get(STINTS, name))
+    if facts.stint:
+        last = max((event.at for event in tx.events("seat = ?", name, order="seq DESC", limit=1)), default=0)
+        facts.has_acted = last > facts.stint.started_at
+        facts.silent_ms = tx.now - max(last, facts.stint.started_at)
+    return facts
+
+
+def _debts(call: Call, team: Team, goal: Goal, graph: Graph) -> dict[str, list[Debt]]:
+    debts, deadlocks = {}, graph.deadlocks()
+    waiters = {wait.waiter for wait in graph.waits}
+    for member in team.members:
+        owed = supervision.debts_of(member.name, graph.waits, deadlocks)
+        debts[member.name] = [Debt(f"{w.kind} {w.ref} {w.since}", w.what, w.settle) for w in owed]
+        if member.role == "worker" and not owed and member.name not in waiters:
+            debts[member.name] = _ready_for(call, goal, member.name)
+    # With nobody else to wait for, the next step is the owner's.
+    is_users_turn = any(wait.on == USER for wait in graph.waits) and not _has_own_work(call, goal)
+    if goal.owner and not any(debts.values()) and not is_users_turn:
+        tree = targets.tree_of(call, goal)
+        step = freshness.STEPS[freshness.next_action(goal, tree)] if tree.total else "Plan the TODOs."
+        debts[goal.owner] = [Debt(f"goal {goal.revision} {tree.revision}", "move the goal on", step)]
+    return debts
+
+
+def _has_own_work(call: Call, goal: Goal) -> bool:
+    return call.tx.first(TODOS, "goal_id = ? AND queue IN ('agent', 'started')", goal.id) is not None
+
+
+def _ready_for(call: Call, goal: Goal, worker: str) -> list[Debt]:
+    own = owning.assignment_of(call.tx, worker)
+    todo = owning.next_for(call.tx, goal.id, own) if goal.status in WORKABLE else None
+    if todo is None:
+        return []
+    return [Debt(f"ready {todo.id}", f"take TODO {todo.path} ({shorten(todo.title)})", "start_goal_todo")]

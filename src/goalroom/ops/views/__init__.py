@@ -1,0 +1,1 @@
+"""What people look at: the overview, the log and the totals."""

@@ -1,0 +1,65 @@
+"""The log and the totals, for people."""
+
+from typing import get_args
+
+from goalroom.core.planning.goals import GoalStatus
+from goalroom.core.seats import ANYONE
+from goalroom.core.planning.todos import CLOSED
+from goalroom.ops.base.call import Call
+from goalroom.ops.base.declare import Count, Request, query
+from goalroom.ops.base.results import Part, Result, page_of
+from goalroom.ops.base.targets import Name
+from goalroom.store.tables.goals import GOALS, TREES
+from goalroom.store.tables.project import RECEIPTS, SEATS
+
+
+class Entry(Part):
+    seq: int
+    at: int
+    seat: str
+    kind: str
+    goal_id: str | None = None
+    about: str | None = None
+
+
+class Log(Result):
+    events: list[Entry]
+    cursor: int | None = None
+
+
+class GetLog(Request, frozen=True):
+    seat: Name | None = None
+    cursor: Count | None = None
+
+
+@query(GetLog, ANYONE, listed=False)
+def get_log(call: Call, request: GetLog) -> Log:
+    """Who did what, newest first."""
+    where, seat = (" AND seat = ?", [request.seat]) if request.seat else ("", [])
+    found = call.tx.events(
+        f"seq < ?{where}", request.cursor or call.tx.seq, *seat, order="seq DESC", limit=31
+    )
+    rows = [Entry(event.seq, event.at, event.seat, event.kind, event.goal_id, event.about) for event in found]
+    shown = rows[: min(page_of(rows), 30)]
+    return Log(shown, shown[-1].seq if len(shown) < len(rows) else None)
+
+
+class Stats(Result):
+    goals: dict[str, int]
+    todos_closed: int
+    todos_total: int
+    seats: int
+    events: int
+    receipts: int
+
+
+@query(Request, ANYONE, listed=False)
+def get_stats(call: Call, request: Request) -> Stats:
+    """Totals for the whole project."""
+    tx = call.tx
+    goals = {
+        status: count for status in get_args(GoalStatus) if (count := tx.count(GOALS, "standing = ?", status))
+    }
+    trees = tx.find(TREES, "goal_id IN (SELECT id FROM goals WHERE standing <> 'cleared')")
+    closed, total = sum(tree.count(*CLOSED) for tree in trees), sum(tree.total for tree in trees)
+    return Stats(goals, closed, total, tx.count(SEATS), tx.head[0], tx.count(RECEIPTS))

@@ -1,0 +1,79 @@
+"""The roll call: which seats matter now, whether each is there, and what it has been doing."""
+
+from collections.abc import Iterable, Iterator
+from typing import Literal
+
+from goalroom.core.plan_text import shorten
+from goalroom.core.seats import Role, Seat
+from goalroom.live import pulse
+from goalroom.ops.base.call import Call
+from goalroom.ops.base.results import Part
+from goalroom.ops.views.history import Entry
+from goalroom.store.store import Store
+from goalroom.store.tables.goals import TODOS
+from goalroom.store.tables.project import SEATS
+
+MAX_SEATS = 64
+EVENTS_A_SEAT = 20
+_RECENT_EVENTS = 50
+
+Activity = Literal["working", "idle", "online"]
+Presence = Literal[Activity, "ended", "no session"]
+_SHOWN_AS: dict[pulse.Doing, Activity] = {"working": "working", "resting": "idle", "unhooked": "online"}
+
+
+class SeatRow(Part):
+    name: str
+    role: Role
+    presence: Presence
+    depth: int
+    timeline: list[Entry]
+    """Its last events, newest first."""
+    parent: str | None = None
+    host: str | None = None
+    doing: str | None = None
+
+
+def activity(store: Store, seat: str) -> Activity | None:
+    """None while the seat has no live holder. Only a launched seat says whether it is working."""
+    if not store.engine.is_held(seat):
+        return None
+    last = pulse.read(store.state, seat)
+    return _SHOWN_AS[last.doing] if last else "online"
+
+
+def roll(call: Call, involved: Iterable[str], goal_id: str | None) -> list[SeatRow]:
+    """Parents before their children. A session that came and went is left out, unless it is `involved`."""
+    tx, wanted = call.tx, dict.fromkeys(involved)
+    recent = [event.seat for event in tx.events(order="seq DESC", limit=_RECENT_EVENTS)]
+    found = [seat for name in dict.fromkeys([*wanted, *recent]) if (seat := tx.get(SEATS, name))]
+    for leader in found[:MAX_SEATS]:
+        where = "parent = ? AND role IN ('lead', 'oracle', 'worker')"
+        found += tx.find(SEATS, where, leader.name, limit=MAX_SEATS)
+    found += tx.find(SEATS, "TRUE", order="name", limit=MAX_SEATS)
+
+    kept: dict[str, Seat] = {}
+    for seat in {seat.name: seat for seat in found}.values():
+        if len(kept) < MAX_SEATS and (seat.named or seat.name in wanted or activity(call.store, seat.name)):
+            kept[seat.name] = seat
+            while seat.parent and seat.parent not in kept:
+                seat = tx.need(SEATS, seat.parent)
+                kept[seat.name] = seat
+    ordered = sorted(kept.values(), key=lambda seat: (seat.role == "oracle", seat.created_at, seat.name))
+    return [_row(call, seat, depth, goal_id) for seat, depth in _beneath(None, ordered, 0)]
+
+
+def _beneath(parent: str | None, seats: list[Seat], depth: int) -> Iterator[tuple[Seat, int]]:
+    for seat in seats:
+        if seat.parent == parent:
+            yield seat, depth
+            yield from _beneath(seat.name, seats, depth + 1)
+
+
+def _row(call: Call, seat: Seat, depth: int, goal_id: str | None) -> SeatRow:
+    presence: Presence = activity(call.store, seat.name) or ("ended" if seat.epoch else "no session")
+    events = call.tx.events("seat = ?", seat.name, order="seq DESC", limit=EVENTS_A_SEAT)
+    timeline = [Entry(each.seq, each.at, each.seat, each.kind, each.goal_id, each.about) for each in events]
+    todo = call.tx.first(TODOS, "holder = ? AND goal_id = ?", seat.name, goal_id, order="status DESC")
+    doing = f"{todo.path} {shorten(todo.title)}" if todo else None
+    return SeatRow(seat.name, seat.role, presence, depth, timeline, seat.parent, seat.host, doing)
