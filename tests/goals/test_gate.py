@@ -42,7 +42,7 @@ def test_an_empty_tree_cannot_ship(team):
 def test_an_open_todo_blocks_only_if_it_is_required(team, status):
     team.add("Work", status=status)
     assert blockers(team) == [f"todo 1 'Work' is required and {status}"]
-    team.lead.update_goal_todo(todo_path="1", required=False)
+    team.user.update_goal_todo(todo_path="1", required=False)
     assert team.propose().goal_revision == 2
 
 

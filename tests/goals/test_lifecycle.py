@@ -129,14 +129,16 @@ def test_a_spent_budget_limits_the_goal_until_the_user_renews_it(project, unit):
 def test_activation_modes(project):
     assert (
         project.cli("goal mode").stdout.strip()
-        == "validation: for long work, the agent offers to start a goal and waits for a yes"
+        == "validation: assistant proposes /goal for long work and asks confirmation"
     )
-    assert ACTIVATION_TEXT["auto"] == "auto: the agent may start a goal by itself for clearly long work"
+    assert (
+        ACTIVATION_TEXT["auto"]
+        == "auto: assistant may create /goal automatically for clearly long multi-step work"
+    )
     with refused("invalid_input"):
         project.user.configure(settings={"activation": "always"})
     assert (
-        project.cli("goal mode manual").stdout.strip()
-        == "manual: the agent starts a goal only when the user asks for one"
+        project.cli("goal mode manual").stdout.strip() == "manual: /goal starts only by explicit user command"
     )
     project.user.create_goal(objective="By hand")
     assert project.user.get_goal().loop.max_turns == 1

@@ -8,10 +8,17 @@ from goalroom.core.records import Record
 
 Activation = Literal["manual", "validation", "auto"]
 ACTIVATION_TEXT: dict[Activation, str] = {
+    "manual": "manual: /goal starts only by explicit user command",
+    "validation": "validation: assistant proposes /goal for long work and asks confirmation",
+    "auto": "auto: assistant may create /goal automatically for clearly long multi-step work",
+}
+"""What `goalroom goal mode` prints, to the letter as pi-goals does."""
+ACTIVATION_ADVICE: dict[Activation, str] = {
     "manual": "manual: the agent starts a goal only when the user asks for one",
     "validation": "validation: for long work, the agent offers to start a goal and waits for a yes",
     "auto": "auto: the agent may start a goal by itself for clearly long work",
 }
+"""The same without naming /goal, which in Claude Code and Codex is the host's own command."""
 
 
 class Settings(Record, frozen=True):

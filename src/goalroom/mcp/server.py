@@ -16,7 +16,7 @@ from mcp.server.lowlevel import NotificationOptions, Server
 
 from goalroom.core.refusal import LATER, NEVER, Refusal
 from goalroom.core.seats import SUBAGENT_ROLE, Role
-from goalroom.core.settings import ACTIVATION_TEXT, Activation
+from goalroom.core.settings import ACTIVATION_ADVICE, Activation
 from goalroom.hosts.dialect import Json
 from goalroom.hosts.events import HOOK_TOOL
 from goalroom.hosts.switchboard import is_quick
@@ -140,7 +140,7 @@ async def _serve(tools: Tools, activation: Activation) -> None:
     server: Server[Any] = Server(
         "goalroom",
         version=__version__,
-        instructions=f"{INSTRUCTIONS} Goal mode {ACTIVATION_TEXT[activation]}.",
+        instructions=f"{INSTRUCTIONS} Goal mode {ACTIVATION_ADVICE[activation]}.",
         on_list_tools=tools.list,
         on_call_tool=tools.call,
     )

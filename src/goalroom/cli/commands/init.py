@@ -8,7 +8,7 @@ from goalroom.cli.common import plain, run, session, warn_if_missing
 from goalroom.cli.wiring import dry_run_option, host_option, print_changes, print_problem
 from goalroom.core.review.checks import check_runnable
 from goalroom.core.seats import ONLY_USER, check_role
-from goalroom.core.settings import ACTIVATION_TEXT, Activation
+from goalroom.core.settings import ACTIVATION_ADVICE, Activation
 from goalroom.hosts.wiring import layout, plans, services
 from goalroom.hosts.wiring.checkup import settings_of, skipped_files
 from goalroom.hosts.wiring.layout import HOSTS
@@ -61,7 +61,7 @@ def command(
         click.echo("New files name this machine's paths, so git is told to ignore them.")
     if not dry_run and (shared := services.shared_project(session())):
         click.echo(plain(shared))
-    click.echo(f"Activation is {ACTIVATION_TEXT[activation or before.activation]}.")
+    click.echo(f"Activation is {ACTIVATION_ADVICE[activation or before.activation]}.")
     if not place.git_dir:
         click.echo("This is not a git repository, and a goal can only finish in one. Run `git init` first.")
 

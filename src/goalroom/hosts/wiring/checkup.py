@@ -46,11 +46,7 @@ def _state(session: Session) -> Iterator[Problem]:
 def _wiring(session: Session, host: str) -> Iterator[Problem]:
     plan = Plan(session.place)
     pieces = pieces_of(session.place, [host], settings_of(session).activation)
-    if shared := plan.wire(pieces):
-        message = (
-            f"Your own entries in {listed(shared)} are excluded from git, so a pull could overwrite them."
-        )
-        yield Problem(message, f"Run `goalroom init --host {host}`.")
+    shared = plan.wire(pieces)
     first = pieces[0]
     if isinstance(first, OwnFile) and MARK not in (read_text(Path(session.place.root, first.path)) or MARK):
         yield Problem(
@@ -61,6 +57,10 @@ def _wiring(session: Session, host: str) -> Iterator[Problem]:
         yield Problem(f"Missing: {listed(missing)}.", step)
     if stale := [change.path for change in plan.changes if change.before is not None]:
         yield Problem(f"Incomplete, out of date or naming another installation: {listed(stale)}.", step)
+    if shared:
+        yield Problem(
+            f"Your entries in {listed(shared)} are excluded from git, so a pull could overwrite them.", step
+        )
 
 
 def skipped_files(session: Session, host: str) -> Iterator[Problem]:

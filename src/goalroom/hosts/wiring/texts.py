@@ -2,7 +2,7 @@
 
 import json
 
-from goalroom.core.settings import ACTIVATION_TEXT, Activation
+from goalroom.core.settings import ACTIVATION_ADVICE, Activation
 from goalroom.hosts.wiring.pieces import MARK
 
 _SKILL = """\
@@ -52,7 +52,7 @@ COMMANDS = {
 
 def skill(activation: Activation) -> str:
     # The mode is in the body too, because Codex lists a skill by its name alone.
-    mode = f"Mode {ACTIVATION_TEXT[activation]}."
+    mode = f"Mode {ACTIVATION_ADVICE[activation]}."
     description = f"Carry a long goal to verified completion. {mode}"
     return _document({"name": "goalroom", "description": description}, f"{_SKILL}\n{mode}\n")
 
