@@ -131,6 +131,8 @@ class SqliteConnection(Database):
             self.leave_untouched()
             raise Fault("database_corrupt", "The table meta is gone.")
         self.execute("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA journal_size_limit = 16777216")
+        # A sync costs more while the WAL is growing. By default, that is a session's first 70 writes.
+        self.execute("PRAGMA wal_autocheckpoint = 250")
         self._inode = inode
 
     @contextmanager
