@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 
 from goalroom.core.coordination.boundaries import Boundary, overlapping, shared
 from goalroom.mcp.client import Client
-from goalroom.store.tables.board import covering
 from tests.messages.peer import Peer
 from tests.support import GOALROOM, need, refused
 
@@ -31,9 +30,7 @@ def test_a_path_is_the_same_through_a_link_and_may_hold_any_printable_character(
     (crew.project.root / "alias").symlink_to("app")
     crew.ada.claim("app/[id]/a:b.py")
     assert crew.grace.claim("alias/[id]").warnings == ["ada also has app/[id]/a:b.py"]
-    with crew.user.session.store.read() as tx:
-        assert [boundary.seat for boundary in covering(tx, "app/[id]/a:b.py", but="grace")] == ["ada"]
-        assert covering(tx, "app/other.py") == []
+    assert crew.grace.claim("app/other.py").warnings == []
 
 
 def test_an_action_has_one_holder_but_git_integration_only_warns(crew):

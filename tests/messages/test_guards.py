@@ -1,7 +1,6 @@
 """Urgency, force, and the receiver's own checks on a sender that skipped them."""
 
 import os
-from concurrent.futures import FIRST_COMPLETED, wait
 from contextlib import nullcontext
 
 import pytest
@@ -132,14 +131,11 @@ def test_the_receiver_checks_every_guard_again(office):
     assert len(office.ledger("messages")) == 1
 
 
-def test_a_hook_in_another_process_waits_for_and_takes_the_seats_mail(office):
+def test_a_hook_in_another_process_takes_the_seats_mail(office):
     lead, ann = office.hold("lead"), office.spawn("ann")
     hook = office.project.api("ann").session.post
-    watches = [office.later(hook.wait_remote, 60) for _ in range(2)]
-    replaced, [pending] = wait(watches, return_when=FIRST_COMPLETED)
-    assert [watch.result() for watch in replaced] == [False]
     msg_id = lead.ask("ann")["msgId"]
-    assert (pending.result(), hook.waiting(), hook.take("urgent")) == (True, 1, [])
+    assert (hook.waiting(), hook.take("urgent")) == (1, [])
     assert [mail.msg_id for mail in hook.take()] == [msg_id]
     assert (ann.mail(0), office.steps(msg_id)) == ([], ["accepted", "shown"])
 

@@ -52,14 +52,7 @@ class Take(_Frame, frozen=True):
     max_chars: int | None
 
 
-class Watch(_Frame, frozen=True):
-    """A hook in another process waits for mail that should wake the agent."""
-
-    timeout_s: float
-    rouse: Rouse
-
-
-Request = Ping | Letter | Recall | Changed | Take | Watch
+Request = Ping | Letter | Recall | Changed | Take
 
 
 class Answer(_Frame, frozen=True):

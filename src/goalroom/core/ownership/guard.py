@@ -3,12 +3,12 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
-from goalroom.core.review.authorship import Edit
 from goalroom.core.coordination.boundaries import Boundary
 from goalroom.core.ownership.effects import GitAct, Harm, Uncommitted
-from goalroom.core.paths import EVERYTHING, covers, listed, within
 from goalroom.core.ownership.pools import Assignment, Pool
+from goalroom.core.paths import EVERYTHING, covers, listed, within
 from goalroom.core.records import Record
+from goalroom.core.review.authorship import Edit
 
 FRESH_MS = 15 * 60_000
 _MAX_WARNINGS = 3

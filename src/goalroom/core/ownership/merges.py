@@ -4,11 +4,11 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Literal
 
-from goalroom.core.review.checks import is_test_file
 from goalroom.core.ownership.pools import Delta
-from goalroom.core.review.proofs import Reviewer
 from goalroom.core.records import Record
 from goalroom.core.refusal import LATER, Refusal
+from goalroom.core.review.checks import is_test_file
+from goalroom.core.review.proofs import Reviewer
 
 Status = Literal[
     "queued", "needs_oracle", "approved", "merged", "rejected", "conflict", "failed", "superseded"

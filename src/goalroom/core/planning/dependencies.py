@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable
 from typing import Literal
 
-from goalroom.core.refusal import Refusal
 from goalroom.core.planning.todos import Todo
+from goalroom.core.refusal import Refusal
 
 Moment = Literal["start", "finish"]
 Relatives = Callable[[Todo], Iterable[Todo]]

@@ -3,10 +3,10 @@
 import re
 from typing import Any, Literal
 
-from goalroom.core.review.proofs import Binding, Decision, Proposal, Reviewer
 from goalroom.core.reasons import Reason
 from goalroom.core.records import Record, replace
 from goalroom.core.refusal import LATER, NEVER, Refusal, invalid
+from goalroom.core.review.proofs import Binding, Decision, Proposal, Reviewer
 from goalroom.core.seats import LEADERS, Caller
 
 GoalStatus = Literal[

@@ -3,9 +3,9 @@
 from types import MappingProxyType
 from typing import Literal, NamedTuple, get_args
 
+from goalroom.core.planning.todos import EVIDENCE_OWNERS, URGENCY, Todo, TodoStatus
 from goalroom.core.refusal import LATER, NEVER, Refusal
 from goalroom.core.seats import Caller
-from goalroom.core.planning.todos import EVIDENCE_OWNERS, URGENCY, Todo, TodoStatus
 
 Action = Literal["auto", "complete", "accept_claim", "reject_claim", "block", "skip", "reopen"]
 Dead = Literal[

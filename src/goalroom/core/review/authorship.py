@@ -1,9 +1,9 @@
 """Who wrote what, so that nobody reviews their own work."""
 
 from goalroom.core.hashing import text_hash
-from goalroom.core.review.proofs import Independence, Reviewer
 from goalroom.core.records import Record
 from goalroom.core.refusal import LATER, NEVER, Refusal
+from goalroom.core.review.proofs import Independence, Reviewer
 from goalroom.core.seats import Caller
 
 

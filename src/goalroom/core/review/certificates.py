@@ -7,13 +7,13 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct, field, to_builtins
 
+from goalroom.core.hashing import canonical_json
+from goalroom.core.planning.todos import CLOSED, TodoStatus
 from goalroom.core.review import proofs
 from goalroom.core.review.claims import Confidence
 from goalroom.core.review.completions import Party
-from goalroom.core.hashing import canonical_json
 from goalroom.core.review.proofs import Decision, Independence, Proposal, Reviewer, Verdict
 from goalroom.core.teamwork.teams import SECRETS
-from goalroom.core.planning.todos import CLOSED, TodoStatus
 
 STATEMENT_TYPE = "https://in-toto.io/Statement/v1"
 PREDICATE_TYPE = "urn:goalroom:certificate:v1"

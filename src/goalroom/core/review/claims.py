@@ -5,10 +5,10 @@ from typing import Literal
 
 from goalroom.core.hashing import text_hash, trim
 from goalroom.core.plan_text import tidy
-from goalroom.core.review.proofs import Reviewer, Verdict, is_hash
+from goalroom.core.planning.todos import Policy
 from goalroom.core.records import Record, replace
 from goalroom.core.refusal import LATER, NEVER, Refusal
-from goalroom.core.planning.todos import Policy
+from goalroom.core.review.proofs import Reviewer, Verdict, is_hash
 
 AttemptStatus = Literal["queued", "running", "claim_returned", "accepted", "rejected", "failed", "unknown"]
 Confidence = Literal["LOW", "MEDIUM", "HIGH"]

@@ -1,7 +1,7 @@
 """What stood behind a goal when it completed. Checks are rerun and seats move, so it is copied then."""
 
-from goalroom.core.review.checks import CheckRun, Waiver
 from goalroom.core.records import Record
+from goalroom.core.review.checks import CheckRun, Waiver
 from goalroom.core.seats import Role
 
 

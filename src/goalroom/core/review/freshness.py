@@ -1,8 +1,8 @@
 """Whether a proposal or a decision still speaks about the goal as it is. The first failure wins."""
 
 from goalroom.core.planning.goals import RESUMABLE, Goal
-from goalroom.core.review.proofs import tampering
 from goalroom.core.planning.todos import Tree
+from goalroom.core.review.proofs import tampering
 
 FRESH = "fresh"
 

@@ -4,14 +4,14 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
-from goalroom.core.review import freshness
 from goalroom.core.coordination.boundaries import Boundary, Release
-from goalroom.core.planning.goals import WAY_ON, Goal, owns
-from goalroom.core.post.mail import quote
-from goalroom.core.plan_text import shorten, some
-from goalroom.core.seats import LEADERS, Caller, Role
-from goalroom.core.planning.todos import Todo, Tree
 from goalroom.core.coordination.waits import Standing, WaitKind
+from goalroom.core.plan_text import shorten, some
+from goalroom.core.planning.goals import WAY_ON, Goal, owns
+from goalroom.core.planning.todos import Todo, Tree
+from goalroom.core.post.mail import quote
+from goalroom.core.review import freshness
+from goalroom.core.seats import LEADERS, Caller, Role
 
 MAX_BRIEF_BYTES = 2000
 MAX_ROWS = 5

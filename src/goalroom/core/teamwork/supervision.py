@@ -5,8 +5,8 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from goalroom.core.records import Record, replace
 from goalroom.core.coordination.waits import ANSWERABLE, Wait
+from goalroom.core.records import Record, replace
 
 State = Literal["starting", "working", "idle", "stuck", "left", "dead", "mute"]
 Move = Literal["none", "wait", "nudge", "recall", "restart", "ask"]

@@ -7,10 +7,10 @@ from itertools import combinations, product
 from typing import Literal
 
 from goalroom.core import seats
-from goalroom.core.review.checks import check_runnable
 from goalroom.core.paths import overlap
 from goalroom.core.records import Record
 from goalroom.core.refusal import Refusal
+from goalroom.core.review.checks import check_runnable
 from goalroom.core.seats import LEADERS, PARENT_ROLES, TeamRole
 from goalroom.core.teamwork.supervision import Limits
 

@@ -7,20 +7,27 @@ from msgspec import Meta
 
 from goalroom.core.coordination import boundaries as rules
 from goalroom.core.coordination import notices as notice_rules
-from goalroom.core.coordination.boundaries import Appointment, Boundary, BoundaryStatus, FinalStatus, Hold, Release
+from goalroom.core.coordination.boundaries import (
+    Appointment,
+    Boundary,
+    BoundaryStatus,
+    FinalStatus,
+    Hold,
+    Release,
+)
 from goalroom.core.coordination.notices import PAUSING, Notice
+from goalroom.core.coordination.waits import refuse_cycle
 from goalroom.core.paths import listed
 from goalroom.core.records import replace
 from goalroom.core.refusal import LATER, NEVER, Refusal, invalid
 from goalroom.core.seats import ANYONE, DOERS, LEADERS, ONLY_USER, Seat
-from goalroom.core.coordination.waits import refuse_cycle
-from goalroom.ops.coordination import board_state, notices
 from goalroom.ops.base import targets
 from goalroom.ops.base.call import Call
 from goalroom.ops.base.declare import TERSE, UNLISTED, Line, Lines, Request, mutation, query
 from goalroom.ops.base.results import Part, Result, page_of
 from goalroom.ops.base.session import need_seat
 from goalroom.ops.base.targets import Name, OfGoal
+from goalroom.ops.coordination import board_state, notices
 from goalroom.store.tables.board import (
     APPOINTMENTS,
     BOUNDARIES,

@@ -2,13 +2,13 @@
 
 from goalroom.core.coordination.boundaries import Boundary
 from goalroom.core.coordination.notices import Notice
+from goalroom.core.coordination.waits import Wait
 from goalroom.core.paths import listed
 from goalroom.core.seats import Seat
-from goalroom.core.coordination.waits import Wait
 from goalroom.ops.base.call import Call
 from goalroom.ops.base.session import need_seat
-from goalroom.ops.post.messages import seat_by_alias
 from goalroom.ops.post.links import unreachable
+from goalroom.ops.post.messages import seat_by_alias
 from goalroom.store.migrate import read_meta
 from goalroom.store.tables.board import APPOINTMENTS, NOTICES, boundaries
 from goalroom.store.tables.goals import GOALS

@@ -8,26 +8,34 @@ import msgspec
 from msgspec import Meta
 
 from goalroom import workspace
-from goalroom.core.coordination import goal_room as rules
-from goalroom.core.planning import goals
 from goalroom.core.cas import Cas
-from goalroom.core.coordination.goal_room import OWNER_CHANGE, Audience, Decision, Priority, Risk, RoomPost, Terms
+from goalroom.core.coordination import goal_room as rules
+from goalroom.core.coordination.goal_room import (
+    OWNER_CHANGE,
+    Audience,
+    Decision,
+    Priority,
+    Risk,
+    RoomPost,
+    Terms,
+)
 from goalroom.core.coordination.goal_room import Request as Governed
-from goalroom.core.planning.goals import Goal
-from goalroom.core.post.messages import Rouse
 from goalroom.core.paths import EVERYTHING, listed, within
 from goalroom.core.plan_text import tidy
+from goalroom.core.planning import goals
+from goalroom.core.planning.goals import Goal
+from goalroom.core.post.messages import Rouse
+from goalroom.core.post.routing import RATE_WINDOW_MS, rate_limited
 from goalroom.core.records import replace
 from goalroom.core.refusal import LATER, Refusal, invalid
-from goalroom.core.post.routing import RATE_WINDOW_MS, rate_limited
 from goalroom.core.seats import ANYONE, MEMBERS, USER
-from goalroom.ops.coordination import board_state
 from goalroom.ops.base import targets
-from goalroom.ops.review import verifying
 from goalroom.ops.base.call import Call
 from goalroom.ops.base.declare import UNLISTED, Count, Lines, Request, Text, mutation, query
 from goalroom.ops.base.results import Part, Result, page_of
 from goalroom.ops.base.targets import Name
+from goalroom.ops.coordination import board_state
+from goalroom.ops.review import verifying
 from goalroom.store.tables.board import boundaries
 from goalroom.store.tables.goal_room import POSTS, REQUESTS
 from goalroom.store.tables.pools import assignments

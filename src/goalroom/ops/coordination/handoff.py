@@ -8,24 +8,24 @@ import msgspec
 from msgspec import Meta, field
 
 from goalroom.core import cas
-from goalroom.core.planning import transitions
 from goalroom.core.coordination.goal_room import checked_body, label
 from goalroom.core.hashing import request_hash
 from goalroom.core.plan_text import shorten, tidy
+from goalroom.core.planning import transitions
+from goalroom.core.planning.todos import UNSTARTED, Todo
 from goalroom.core.records import replace
 from goalroom.core.refusal import LATER, NEVER, Refusal, invalid
 from goalroom.core.seats import DOERS, LEADERS
-from goalroom.core.planning.todos import UNSTARTED, Todo
-from goalroom.ops.coordination import board_state
-from goalroom.ops.planning import delegation
-from goalroom.ops.review import settling
 from goalroom.ops.base import targets
 from goalroom.ops.base.call import Call
 from goalroom.ops.base.declare import UNLISTED, Text, procedure
-from goalroom.ops.planning.plan import Plan
 from goalroom.ops.base.results import CasEcho, Part, Result
 from goalroom.ops.base.targets import Name
+from goalroom.ops.coordination import board_state
 from goalroom.ops.coordination.goal_room import ToRoom, draft
+from goalroom.ops.planning import delegation
+from goalroom.ops.planning.plan import Plan
+from goalroom.ops.review import settling
 from goalroom.store.tables.goal_room import POSTS
 from goalroom.store.tables.goals import ATTEMPTS, GOALS, TODOS
 from goalroom.store.tables.project import RECEIPTS, SEATS

@@ -5,23 +5,23 @@ from typing import Annotated
 from goalroom import workspace
 from goalroom.core.coordination import notices as rules
 from goalroom.core.coordination.boundaries import COORDINATION, action_name, is_one_line
-from goalroom.core.review.checks import check_approved
-from goalroom.core.post.messages import Message
 from goalroom.core.coordination.notices import Header, Notice, NoticeKind
+from goalroom.core.coordination.waits import refuse_cycle
 from goalroom.core.paths import listed
 from goalroom.core.plan_text import tidy
+from goalroom.core.post.messages import Message
+from goalroom.core.post.routing import RATE_WINDOW_MS, rate_limited
 from goalroom.core.records import replace
 from goalroom.core.refusal import LATER, NEVER, Refusal, invalid
-from goalroom.core.post.routing import RATE_WINDOW_MS, rate_limited
+from goalroom.core.review.checks import check_approved
 from goalroom.core.seats import DOERS, PARENT_ROLES, Seat
-from goalroom.core.coordination.waits import refuse_cycle
-from goalroom.ops.coordination import board_state
 from goalroom.ops import seats
 from goalroom.ops.base import targets
 from goalroom.ops.base.call import Call
 from goalroom.ops.base.declare import UNLISTED, Line, Lines, Request, Text, procedure
 from goalroom.ops.base.results import Result
 from goalroom.ops.base.targets import Name
+from goalroom.ops.coordination import board_state
 from goalroom.store.tables.board import BOUNDARIES, HOLDS, NOTICES, notices_of
 from goalroom.store.tables.goal_room import REQUESTS
 from goalroom.store.tables.goals import TODOS

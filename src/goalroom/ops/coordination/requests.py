@@ -6,21 +6,27 @@ import msgspec
 
 from goalroom.core.coordination import goal_room as rules
 from goalroom.core.coordination import request_blocks
-from goalroom.core.coordination.goal_room import OWNER_CHANGE, PROPOSAL, Command, Decision, Priority, RequestState, Terms
-from goalroom.core.planning.goals import Goal
+from goalroom.core.coordination.goal_room import (
+    OWNER_CHANGE,
+    PROPOSAL,
+    Command,
+    Decision,
+    Priority,
+    RequestState,
+    Terms,
+)
+from goalroom.core.coordination.request_blocks import Block, Fault
 from goalroom.core.hashing import ordered_hash
+from goalroom.core.planning.goals import Goal
 from goalroom.core.records import replace
 from goalroom.core.refusal import LATER, NEVER, Refusal, invalid
-from goalroom.core.coordination.request_blocks import Block, Fault
 from goalroom.core.seats import LEADERS, MEMBERS, ONLY_USER, PLANNERS, USER
-from goalroom.ops.coordination import board_state
 from goalroom.ops.base import targets
-from goalroom.ops.review import verifying
 from goalroom.ops.base.call import Call
 from goalroom.ops.base.declare import UNLISTED, Lines, Text, mutation
 from goalroom.ops.base.results import Part, Result
 from goalroom.ops.base.targets import Name
-from goalroom.ops.planning.delegation import oracles_of
+from goalroom.ops.coordination import board_state
 from goalroom.ops.coordination.goal_room import (
     Posted,
     ToRoom,
@@ -33,6 +39,8 @@ from goalroom.ops.coordination.goal_room import (
     superior,
     superiors,
 )
+from goalroom.ops.planning.delegation import oracles_of
+from goalroom.ops.review import verifying
 from goalroom.store.tables.goal_room import POSTS, REQUESTS
 from goalroom.store.tables.goals import ATTEMPTS
 

@@ -4,29 +4,29 @@ import shlex
 from collections.abc import Iterator
 from itertools import islice
 
-from goalroom.core.review import checks
 from goalroom.core.coordination.boundaries import recovery
-from goalroom.core.review.freshness import MEANING
-from goalroom.core.planning.goals import RESUMABLE, Goal
+from goalroom.core.coordination.waits import Graph, Standing, Wait
 from goalroom.core.ownership.merges import RETURNED, WAY_ON, Candidate
 from goalroom.core.paths import listed
 from goalroom.core.plan_text import shorten
+from goalroom.core.planning.goals import RESUMABLE, Goal
+from goalroom.core.planning.todos import IN_HAND, Queue, Todo
 from goalroom.core.records import replace
 from goalroom.core.refusal import Refusal
+from goalroom.core.review import checks
+from goalroom.core.review.freshness import MEANING
 from goalroom.core.seats import ANYONE, USER
-from goalroom.core.planning.todos import IN_HAND, Queue, Todo
-from goalroom.core.coordination.waits import Graph, Standing, Wait
-from goalroom.ops.coordination import board_state
-from goalroom.ops.review import completion
 from goalroom.ops.base import targets
 from goalroom.ops.base.call import Call
 from goalroom.ops.base.declare import Request, query
-from goalroom.ops.planning.plan import first_in
 from goalroom.ops.base.results import Result
-from goalroom.ops.planning.delegation import oracles_of
-from goalroom.ops.review.gate import gate_of
+from goalroom.ops.coordination import board_state
 from goalroom.ops.coordination.goal_room import superior
+from goalroom.ops.planning.delegation import oracles_of
+from goalroom.ops.planning.plan import first_in
 from goalroom.ops.post.messages import open_questions
+from goalroom.ops.review import completion
+from goalroom.ops.review.gate import gate_of
 from goalroom.store.tables.board import BOUNDARIES
 from goalroom.store.tables.goal_room import REQUESTS
 from goalroom.store.tables.goals import ATTEMPTS, GOALS, TODOS

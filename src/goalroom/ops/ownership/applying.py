@@ -5,22 +5,22 @@ from contextlib import contextmanager
 from typing import NoReturn
 
 from goalroom import workspace
-from goalroom.core.planning import goals
 from goalroom.core.ownership import merges, pools
-from goalroom.core.review.checks import check_approved
-from goalroom.core.planning.goals import Goal
 from goalroom.core.ownership.merges import WAY_ON, Candidate, Status
+from goalroom.core.ownership.pools import Assignment, Pool
 from goalroom.core.paths import listed
 from goalroom.core.plan_text import some, tidy
-from goalroom.core.ownership.pools import Assignment, Pool
-from goalroom.core.review.proofs import Reviewer
+from goalroom.core.planning import goals
+from goalroom.core.planning.goals import Goal
+from goalroom.core.planning.todos import Todo
 from goalroom.core.records import replace
 from goalroom.core.refusal import LATER, Refusal
-from goalroom.core.planning.todos import Todo
-from goalroom.ops.ownership import owning
-from goalroom.ops.review import settling, verifying
+from goalroom.core.review.checks import check_approved
+from goalroom.core.review.proofs import Reviewer
 from goalroom.ops.base import telling
 from goalroom.ops.base.call import Call
+from goalroom.ops.ownership import owning
+from goalroom.ops.review import settling, verifying
 from goalroom.store.tables.goals import ATTEMPTS, GOALS, TODOS, WAIVERS
 from goalroom.store.tables.pools import ASSIGNMENTS, CANDIDATES, POOLS, assignments
 from goalroom.workspace.place import Place

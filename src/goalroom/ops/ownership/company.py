@@ -6,11 +6,11 @@ A session and its subagents count as one party, so that an agent with helpers is
 import os
 from functools import cached_property
 
-from goalroom.core.review.authorship import Edit
 from goalroom.core.coordination.boundaries import Boundary
-from goalroom.core.planning.goals import WORKABLE
 from goalroom.core.ownership.guard import FRESH_MS, Standing, Touch
 from goalroom.core.ownership.pools import Assignment
+from goalroom.core.planning.goals import WORKABLE
+from goalroom.core.review.authorship import Edit
 from goalroom.core.seats import Seat
 from goalroom.ops.base.call import Call
 from goalroom.store.tables.board import boundaries

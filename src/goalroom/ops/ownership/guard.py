@@ -5,13 +5,13 @@ import time
 from itertools import chain
 
 from goalroom.core.ownership import guard
-from goalroom.core.review.authorship import Edit
 from goalroom.core.ownership.effects import GitAct
 from goalroom.core.ownership.guard import ALLOW, Caution, Concern, ToolUse, Touch, Verdict
 from goalroom.core.paths import listed
+from goalroom.core.review.authorship import Edit
 from goalroom.ops.base.call import Call
-from goalroom.ops.ownership.company import Company
 from goalroom.ops.base.session import Session
+from goalroom.ops.ownership.company import Company
 from goalroom.store.tables.goals import EDITS
 from goalroom.store.tables.guard import CAUTIONS
 from goalroom.workspace.writes.located import Located, read_use

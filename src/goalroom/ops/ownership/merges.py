@@ -6,24 +6,29 @@ from typing import Annotated, Literal
 from msgspec import field
 
 from goalroom import workspace
-from goalroom.core.review import authorship
-from goalroom.core.planning import goals
-from goalroom.core.ownership import merges
 from goalroom.core import reasons
-from goalroom.core.review.checks import check_approved
 from goalroom.core.coordination.goal_room import Risk
 from goalroom.core.hashing import text_hash
-from goalroom.core.ownership.merges import ORACLE_DECISIONS, PENDING, RETURNED, WAY_ON, Candidate, Decision, Status
-from goalroom.core.plan_text import shorten, tidy
+from goalroom.core.ownership import merges
+from goalroom.core.ownership.merges import (
+    ORACLE_DECISIONS,
+    PENDING,
+    RETURNED,
+    WAY_ON,
+    Candidate,
+    Decision,
+    Status,
+)
 from goalroom.core.ownership.pools import Assignment
+from goalroom.core.plan_text import shorten, tidy
+from goalroom.core.planning import goals
+from goalroom.core.planning.todos import Todo
 from goalroom.core.records import replace
 from goalroom.core.refusal import LATER, Refusal, invalid
+from goalroom.core.review import authorship
+from goalroom.core.review.checks import check_approved
 from goalroom.core.seats import MEMBERS, PLANNERS, REVIEWERS
-from goalroom.core.planning.todos import Todo
-from goalroom.ops.planning import delegation
-from goalroom.ops.ownership import applying, owning
 from goalroom.ops.base import targets
-from goalroom.ops.review import verifying
 from goalroom.ops.base.call import Call
 from goalroom.ops.base.declare import (
     UNLISTED,
@@ -39,7 +44,10 @@ from goalroom.ops.base.declare import (
 from goalroom.ops.base.results import Part, Result, page_of
 from goalroom.ops.base.session import need_seat
 from goalroom.ops.base.targets import Name, OfGoal
+from goalroom.ops.ownership import applying, owning
 from goalroom.ops.ownership.pools import Member, check_parent, need_assignment
+from goalroom.ops.planning import delegation
+from goalroom.ops.review import verifying
 from goalroom.store.tables.goals import GOALS, TODOS
 from goalroom.store.tables.pools import ASSIGNMENTS, CANDIDATES, POOLS
 

@@ -2,14 +2,14 @@
 
 from goalroom import workspace
 from goalroom.core.ownership import pools
-from goalroom.core.planning.goals import Goal
-from goalroom.core.paths import listed
 from goalroom.core.ownership.pools import Assignment, Delta, Pool
-from goalroom.core.refusal import LATER, Refusal
+from goalroom.core.paths import listed
+from goalroom.core.planning.goals import Goal
 from goalroom.core.planning.todos import PARENT_RANK, Todo
-from goalroom.ops.review import verifying
+from goalroom.core.refusal import LATER, Refusal
 from goalroom.ops.base.call import Call
 from goalroom.ops.planning.plan import first_in
+from goalroom.ops.review import verifying
 from goalroom.store.tables.goals import TODOS
 from goalroom.store.tables.pools import ASSIGNMENTS, IN_FORCE, POOLS, assignments
 from goalroom.store.tables.project import SEATS

@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from goalroom.core.ownership import guard
-from goalroom.core.review.authorship import Edit
 from goalroom.core.ownership.effects import GitAct, Harm
 from goalroom.core.ownership.guard import Verdict
+from goalroom.core.review.authorship import Edit
 from goalroom.ops.ownership.company import Company
 from goalroom.workspace import uncommitted
 from goalroom.workspace.paths import relative

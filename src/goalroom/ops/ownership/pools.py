@@ -6,25 +6,25 @@ from typing import Annotated
 from msgspec import Meta, Struct, field
 
 from goalroom import workspace
-from goalroom.core.planning import goals
 from goalroom.core.ownership import pools
-from goalroom.core.planning.goals import Goal
+from goalroom.core.ownership.pools import MAX_PATHS, MAX_SEATS, Assignment, Pool
 from goalroom.core.paths import covers, listed
 from goalroom.core.plan_text import tidy
-from goalroom.core.ownership.pools import MAX_PATHS, MAX_SEATS, Assignment, Pool
+from goalroom.core.planning import goals
+from goalroom.core.planning.goals import Goal
 from goalroom.core.records import replace
 from goalroom.core.refusal import LATER, NEVER, Refusal, invalid
 from goalroom.core.seats import ONLY_USER, PLANNERS, Seat
-from goalroom.ops.planning import delegation
-from goalroom.ops.ownership import owning
 from goalroom.ops.base import targets
-from goalroom.ops.review import verifying
 from goalroom.ops.base.call import Call
 from goalroom.ops.base.declare import UNLISTED, Id, Line, Request, mutation, procedure
-from goalroom.ops.planning.plan import Plan
 from goalroom.ops.base.results import Part, Result
 from goalroom.ops.base.session import need_seat
 from goalroom.ops.base.targets import Name, OnGoal
+from goalroom.ops.ownership import owning
+from goalroom.ops.planning import delegation
+from goalroom.ops.planning.plan import Plan
+from goalroom.ops.review import verifying
 from goalroom.store.tables.goals import GOALS
 from goalroom.store.tables.pools import ASSIGNMENTS, POOLS, assignments
 from goalroom.workspace.paths import normalise

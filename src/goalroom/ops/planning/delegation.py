@@ -6,28 +6,28 @@ from typing import Annotated, Any
 from msgspec import Meta, field
 
 from goalroom import workspace
-from goalroom.core.review import claims
-from goalroom.core.planning import goals, transitions
 from goalroom.core.ownership import pools
-from goalroom.core.review.checks import Waiver, check_approved
-from goalroom.core.review.claims import Attempt, Claim
-from goalroom.core.planning.goals import Goal
+from goalroom.core.ownership.pools import Assignment
 from goalroom.core.paths import covers, listed
 from goalroom.core.plan_text import tidy
-from goalroom.core.ownership.pools import Assignment
+from goalroom.core.planning import goals, transitions
+from goalroom.core.planning.goals import Goal
+from goalroom.core.planning.todos import UNSTARTED, Policy, Todo, TodoStatus
 from goalroom.core.records import replace
 from goalroom.core.refusal import LATER, NEVER, Refusal, invalid
+from goalroom.core.review import claims
+from goalroom.core.review.checks import Waiver, check_approved
+from goalroom.core.review.claims import Attempt, Claim
 from goalroom.core.seats import DOERS, LEADERS, PLANNERS, Caller, Seat
-from goalroom.core.planning.todos import UNSTARTED, Policy, Todo, TodoStatus
-from goalroom.ops.ownership import owning
-from goalroom.ops.review import settling, verifying
 from goalroom.ops.base import targets
 from goalroom.ops.base.call import Call
 from goalroom.ops.base.declare import Id, Lines, Text, mutation
-from goalroom.ops.planning.plan import Plan, first_in
 from goalroom.ops.base.results import Result
 from goalroom.ops.base.session import need_seat
 from goalroom.ops.base.targets import Name, OnGoal, OnTodo, TodoRef, payload
+from goalroom.ops.ownership import owning
+from goalroom.ops.planning.plan import Plan, first_in
+from goalroom.ops.review import settling, verifying
 from goalroom.store.tables.goals import ATTEMPTS, GOALS, TODOS, WAIVERS
 from goalroom.store.tables.pools import ASSIGNMENTS, POOLS
 from goalroom.store.tables.project import SEATS

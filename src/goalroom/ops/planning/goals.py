@@ -7,25 +7,25 @@ from msgspec import Meta, field
 
 from goalroom import workspace
 from goalroom.core import cas, reasons
-from goalroom.core.review import freshness
-from goalroom.core.planning import goals
 from goalroom.core.cas import Cas
-from goalroom.core.review.checks import check_runnable
-from goalroom.core.planning.goals import Budget, Goal, GoalStatus, Loop, StopReason, Usage
 from goalroom.core.hashing import trim
 from goalroom.core.plan_text import MAX_OBJECTIVE, fits, shorten, tidy
+from goalroom.core.planning import goals
+from goalroom.core.planning.goals import Budget, Goal, GoalStatus, Loop, StopReason, Usage
+from goalroom.core.planning.todos import CLOSED, Tree
 from goalroom.core.reasons import GivenCode
 from goalroom.core.records import replace
 from goalroom.core.refusal import NEVER, Refusal, invalid
+from goalroom.core.review import freshness
+from goalroom.core.review.checks import check_runnable
 from goalroom.core.seats import ANYONE, LEADERS, ONLY_USER, PLANNERS, REVIEWERS
-from goalroom.core.planning.todos import CLOSED, Tree
 from goalroom.ops.base import targets
 from goalroom.ops.base.call import Call
 from goalroom.ops.base.declare import UNLISTED, Count, Lines, Request, Text, mutation, query
-from goalroom.ops.planning.plan import next_actionable
 from goalroom.ops.base.results import Part, Result, page_of
 from goalroom.ops.base.session import need_seat
 from goalroom.ops.base.targets import Name, OfGoal, OnGoal, TodoRef, payload
+from goalroom.ops.planning.plan import next_actionable
 from goalroom.store.tables.goals import GOALS, TODOS, TREES
 
 

@@ -3,15 +3,15 @@
 import os
 from typing import Protocol
 
-from goalroom.core.planning import dependencies, goals, todos
-from goalroom.core.review.authorship import Author
 from goalroom.core.cas import Cas
-from goalroom.core.review.checks import InheritedCheck
-from goalroom.core.planning.goals import Goal
 from goalroom.core.plan_text import tidy
+from goalroom.core.planning import dependencies, goals, todos
+from goalroom.core.planning.goals import Goal
+from goalroom.core.planning.todos import PARENT_RANK, Queue, Todo, Tree
 from goalroom.core.records import replace
 from goalroom.core.refusal import Refusal
-from goalroom.core.planning.todos import PARENT_RANK, Queue, Todo, Tree
+from goalroom.core.review.authorship import Author
+from goalroom.core.review.checks import InheritedCheck
 from goalroom.ops.base import targets
 from goalroom.ops.base.call import Call
 from goalroom.store.tables.goals import AUTHORS, DEPENDENCIES, INHERITED_CHECKS, TODOS, TREES

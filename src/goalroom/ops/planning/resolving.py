@@ -4,25 +4,25 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import field
 
-from goalroom.core.review import claims
 from goalroom.core import reasons
 from goalroom.core.planning import transitions
-from goalroom.core.review.checks import Waiver
-from goalroom.core.review.claims import Attempt
+from goalroom.core.planning.todos import Policy, Todo, TodoStatus
+from goalroom.core.planning.transitions import Action
 from goalroom.core.reasons import GivenCode, Reason
 from goalroom.core.records import replace
 from goalroom.core.refusal import LATER, Refusal
+from goalroom.core.review import claims
+from goalroom.core.review.checks import Waiver
+from goalroom.core.review.claims import Attempt
 from goalroom.core.seats import ONLY_USER, PLANNERS, USER
-from goalroom.core.planning.todos import Policy, Todo, TodoStatus
-from goalroom.core.planning.transitions import Action
-from goalroom.ops.review import settling, verifying
 from goalroom.ops.base import targets
 from goalroom.ops.base.call import Call
 from goalroom.ops.base.declare import TERSE, UNLISTED, Text, mutation
-from goalroom.ops.planning.plan import Plan
 from goalroom.ops.base.results import Result
-from goalroom.ops.review.settling import Composition
 from goalroom.ops.base.targets import Name, OnTodo, payload
+from goalroom.ops.planning.plan import Plan
+from goalroom.ops.review import settling, verifying
+from goalroom.ops.review.settling import Composition
 from goalroom.store.tables.goals import ATTEMPTS, WAIVERS
 
 _RECEIPT_TOOL: dict[Action, str] = {

@@ -5,23 +5,23 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, field
 
-from goalroom.core.planning import todos, transitions
 from goalroom.core.cas import Cas
-from goalroom.core.review.checks import Waiver, check_runnable
 from goalroom.core.hashing import trim
 from goalroom.core.plan_text import shorten, tidy
+from goalroom.core.planning import todos, transitions
+from goalroom.core.planning.todos import CLOSED, Owner, Policy, Priority, Todo, TodoStatus
 from goalroom.core.records import replace
 from goalroom.core.refusal import Refusal, invalid
+from goalroom.core.review.checks import Waiver, check_runnable
 from goalroom.core.seats import ANYONE, PLANNERS
-from goalroom.core.planning.todos import CLOSED, Owner, Policy, Priority, Todo, TodoStatus
 from goalroom.ops.base import targets
-from goalroom.ops.review import verifying
 from goalroom.ops.base.call import Call
 from goalroom.ops.base.declare import TERSE, UNLISTED, Lines, Request, Text, mutation, query
-from goalroom.ops.planning.plan import Plan
 from goalroom.ops.base.results import Result, page_of
 from goalroom.ops.base.targets import Name, OfTodo, OnGoal, OnTodo, Scope, TodoRef, payload
 from goalroom.ops.planning.goals import Summary, Titled
+from goalroom.ops.planning.plan import Plan
+from goalroom.ops.review import verifying
 from goalroom.store.tables.goals import TODOS, WAIVERS
 from goalroom.workspace.paths import normalise
 

@@ -17,7 +17,7 @@ from goalroom.core.seats import USER
 from goalroom.live.cancel import Cancel
 from goalroom.live.inbox import Inbox
 from goalroom.live.timers import RETRY_S, Timers
-from goalroom.live.wire import Answer, Changed, Letter, Ping, Recall, Request, Take, Watch
+from goalroom.live.wire import Answer, Changed, Letter, Ping, Recall, Request, Take
 from goalroom.ops.post import guards, links
 from goalroom.ops.post.links import Links
 from goalroom.ops.post.outbox import Outbox
@@ -53,7 +53,6 @@ class Endpoint:
         self._accepting = threading.Lock()
         self._flushing = threading.Lock()
         self._in_hand: str | None = None
-        self._watch = Cancel()
 
     def open(self, *, inherit: bool) -> None:
         """Listen. An endpoint that inherits takes up what the seat's last holder left open."""
@@ -123,10 +122,6 @@ class Endpoint:
                 rousing = self.inbox.waiting(request.least, request.rouse)
                 taken = self.take(request.least, request.max_chars) if rousing else []
                 return Answer(mail=tuple(taken), waiting=len(self.inbox.waiting(request.least)))
-            case Watch() if local:
-                earlier, self._watch = self._watch, (watch := Cancel())
-                earlier.set()  # So that one wake at most is pending.
-                return Answer(waiting=len(self.wait(request.timeout_s, watch, request.rouse)))
             case Ping():
                 pass
             case _:

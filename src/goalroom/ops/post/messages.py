@@ -18,8 +18,8 @@ from goalroom.core.post.messages import (
     Message,
     Urgency,
 )
-from goalroom.core.refusal import LATER, Refusal, invalid
 from goalroom.core.post.routing import DEFAULT_ROOM, Standing
+from goalroom.core.refusal import LATER, Refusal, invalid
 from goalroom.core.seats import MEMBERS, PLANNERS, USER, Role, Seat
 from goalroom.live import pulse
 from goalroom.ops.base.call import Call

@@ -18,7 +18,7 @@ from goalroom.core.refusal import LATER, Refusal
 from goalroom.core.seats import USER
 from goalroom.live.cancel import Cancel
 from goalroom.live.transport import Taken
-from goalroom.live.wire import Answer, Letter, Request, Take, Watch
+from goalroom.live.wire import Answer, Letter, Request, Take
 from goalroom.ops.post import guards, links
 from goalroom.ops.post.endpoint import Endpoint
 from goalroom.ops.post.links import Links, Presence
@@ -208,11 +208,7 @@ class Post:
     def wait(self, timeout_s: float | None, cancel: Cancel | None = None, rouse: Rouse = "idle") -> bool:
         return bool(self.listen().wait(timeout_s, cancel, rouse))
 
-    def wait_remote(self, timeout_s: float) -> bool:
-        """False also if the endpoint ends, or a later call takes this one's place."""
-        return self._ask_holder(Watch(timeout_s, "idle"), timeout_s).waiting > 0
-
-    def _ask_holder(self, request: Request, wait_s: float = 0) -> Answer:
+    def _ask_holder(self, request: Request) -> Answer:
         session = self._session
         if session.leased or not session.store.exists():
             return Answer()
@@ -220,7 +216,7 @@ class Post:
             with session.store.read() as tx:
                 seat = guards.party(tx, session.identify(tx, writing=False).name)
             places = [] if seat.name == USER else links.addresses(seat)
-            return self.links.ask(seat.name, places, request, wait_s + links.ACK_TIMEOUT_S, local=True)
+            return self.links.ask(seat.name, places, request, links.ACK_TIMEOUT_S, local=True)
         return Answer()
 
     # Answers that the model did not send itself

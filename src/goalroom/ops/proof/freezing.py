@@ -3,12 +3,12 @@
 import os
 from collections.abc import Iterable
 
-from goalroom.core.review.completions import Completion, Party
 from goalroom.core.planning.goals import Goal
 from goalroom.core.records import replace
+from goalroom.core.review.completions import Completion, Party
 from goalroom.core.seats import USER
-from goalroom.ops.review import verifying
 from goalroom.ops.base.call import Call
+from goalroom.ops.review import verifying
 from goalroom.store.tables.completions import COMPLETIONS
 from goalroom.store.tables.goals import AUTHORS, CHECK_RUNS, WAIVERS
 from goalroom.store.tables.project import SEATS

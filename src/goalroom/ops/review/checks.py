@@ -1,15 +1,15 @@
 """Running checks on request."""
 
 from goalroom.core.plan_text import tidy
-from goalroom.core.seats import MEMBERS
 from goalroom.core.planning.todos import Todo
-from goalroom.ops.ownership import owning
-from goalroom.ops.review import settling, verifying
+from goalroom.core.seats import MEMBERS
 from goalroom.ops.base import targets
 from goalroom.ops.base.call import Call
 from goalroom.ops.base.declare import query
 from goalroom.ops.base.results import Result
 from goalroom.ops.base.targets import OfTodo
+from goalroom.ops.ownership import owning
+from goalroom.ops.review import settling, verifying
 from goalroom.ops.review.verifying import CheckView
 from goalroom.store.tables.goals import ATTEMPTS, TODOS
 

@@ -2,29 +2,29 @@
 
 from typing import Any, Literal
 
-from goalroom.core.review import authorship, freshness, proofs
-from goalroom.core.planning import goals
-from goalroom.core.review.freshness import FRESH
-from goalroom.core.planning.goals import Goal
 from goalroom.core.hashing import trim
 from goalroom.core.paths import listed
 from goalroom.core.plan_text import shorten, tidy
-from goalroom.core.review.proofs import Binding, Verdict
+from goalroom.core.planning import goals
+from goalroom.core.planning.goals import Goal
+from goalroom.core.planning.todos import TodoStatus, Tree
 from goalroom.core.reasons import Reason
 from goalroom.core.refusal import LATER, Refusal, invalid
+from goalroom.core.review import authorship, freshness, proofs
+from goalroom.core.review.freshness import FRESH
+from goalroom.core.review.proofs import Binding, Verdict
 from goalroom.core.seats import PLANNERS, REVIEWERS, USER
-from goalroom.core.planning.todos import TodoStatus, Tree
-from goalroom.ops.proof import freezing
-from goalroom.ops.ownership import owning
 from goalroom.ops.base import targets
-from goalroom.ops.review import verifying
 from goalroom.ops.base.call import Call
 from goalroom.ops.base.declare import Lines, Text, mutation
-from goalroom.ops.planning.plan import credit_goal
 from goalroom.ops.base.results import Part, Result
 from goalroom.ops.base.targets import Name, OnGoal, payload
+from goalroom.ops.ownership import owning
 from goalroom.ops.planning.delegation import oracles_of
 from goalroom.ops.planning.goals import GoalChanged, own_goal, store_goal
+from goalroom.ops.planning.plan import credit_goal
+from goalroom.ops.proof import freezing
+from goalroom.ops.review import verifying
 from goalroom.store.tables.goal_room import REQUESTS
 from goalroom.store.tables.goals import AUTHORS, TODOS, WAIVERS
 from goalroom.store.times import timestamp

@@ -1,21 +1,20 @@
 """Where a goal stands with the gate, for people: what has passed, what is stale and why."""
 
-from goalroom.core.review import freshness
 from goalroom.core.planning.goals import Budget, Goal
 from goalroom.core.planning.progress import hud_line
+from goalroom.core.review import freshness
 from goalroom.core.review.proofs import Reviewer, Verdict
 from goalroom.core.seats import ANYONE
 from goalroom.core.settings import Activation
-from goalroom.ops.review import completion
 from goalroom.ops.base import targets
-from goalroom.ops.review import verifying
 from goalroom.ops.base.call import Call
 from goalroom.ops.base.declare import Request, query
 from goalroom.ops.base.results import Part, Result
 from goalroom.ops.base.targets import OfGoal
-from goalroom.ops.review.verifying import CheckView
-from goalroom.ops.review.completion import Blocker
 from goalroom.ops.planning.goals import GoalView, view_goal
+from goalroom.ops.review import completion, verifying
+from goalroom.ops.review.completion import Blocker
+from goalroom.ops.review.verifying import CheckView
 from goalroom.store.tables.goals import GOALS
 
 

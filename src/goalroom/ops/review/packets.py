@@ -5,23 +5,22 @@ from typing import Annotated
 
 from msgspec import Meta, json
 
-from goalroom.core.review import freshness
-from goalroom.core.review.checks import is_test_file
-from goalroom.core.review.claims import Attempt
-from goalroom.core.planning.goals import Goal
 from goalroom.core.hashing import ordered_hash
 from goalroom.core.paths import within
 from goalroom.core.plan_text import shorten
-from goalroom.core.refusal import LATER, Refusal
-from goalroom.core.seats import REVIEWERS
+from goalroom.core.planning.goals import Goal
 from goalroom.core.planning.todos import Policy, Todo, position_of
-from goalroom.ops.review import completion
-from goalroom.ops.review import settling, verifying
+from goalroom.core.refusal import LATER, Refusal
+from goalroom.core.review import freshness
+from goalroom.core.review.checks import is_test_file
+from goalroom.core.review.claims import Attempt
+from goalroom.core.seats import REVIEWERS
 from goalroom.ops.base import targets
 from goalroom.ops.base.call import Call
 from goalroom.ops.base.declare import query
 from goalroom.ops.base.results import PAGE_BYTES, Result
 from goalroom.ops.base.targets import OfTodo, TodoRef
+from goalroom.ops.review import completion, settling, verifying
 from goalroom.ops.review.verifying import CheckView
 from goalroom.store.tables.goal_room import POSTS
 from goalroom.store.tables.goals import ATTEMPTS, TODOS, WAIVERS

@@ -2,25 +2,25 @@
 
 from typing import Annotated, Any
 
-from goalroom.core.review import authorship, claims
-from goalroom.core.planning import transitions
-from goalroom.core.review.claims import Attempt, Confidence, Recommendation, Validation
-from goalroom.core.planning.goals import Goal
 from goalroom.core.hashing import ordered_hash
 from goalroom.core.paths import listed, within
 from goalroom.core.plan_text import tidy
-from goalroom.core.review.proofs import Verdict, is_hash
+from goalroom.core.planning import transitions
+from goalroom.core.planning.goals import Goal
+from goalroom.core.planning.todos import Policy, Todo, TodoStatus
 from goalroom.core.records import replace
 from goalroom.core.refusal import LATER, Refusal, invalid
+from goalroom.core.review import authorship, claims
+from goalroom.core.review.claims import Attempt, Confidence, Recommendation, Validation
+from goalroom.core.review.proofs import Verdict, is_hash
 from goalroom.core.seats import REVIEWERS
-from goalroom.core.planning.todos import Policy, Todo, TodoStatus
-from goalroom.ops.review import settling, verifying
 from goalroom.ops.base.call import Call
 from goalroom.ops.base.declare import TERSE, UNLISTED, Id, Lines, mutation
 from goalroom.ops.base.results import Result
-from goalroom.ops.review.settling import ClaimRule, Composition
 from goalroom.ops.base.targets import Name, OnGoal, payload
 from goalroom.ops.planning.delegation import need_attempt
+from goalroom.ops.review import settling, verifying
+from goalroom.ops.review.settling import ClaimRule, Composition
 from goalroom.store.tables.goals import ATTEMPTS, TODOS
 
 _ECHOES = ("claim_hash", "expected_validation_policy")

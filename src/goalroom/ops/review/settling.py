@@ -2,20 +2,20 @@
 
 from typing import Literal
 
-from goalroom.core.review import authorship, claims
-from goalroom.core.review.claims import Attempt, Claim, Validation
-from goalroom.core.planning.goals import Goal
 from goalroom.core.plan_text import tidy
+from goalroom.core.planning.goals import Goal
+from goalroom.core.planning.todos import Todo
 from goalroom.core.reasons import Reason
 from goalroom.core.records import replace
 from goalroom.core.refusal import NEVER, Refusal
+from goalroom.core.review import authorship, claims
+from goalroom.core.review.claims import Attempt, Claim, Validation
 from goalroom.core.seats import USER
-from goalroom.core.planning.todos import Todo
-from goalroom.ops.ownership import owning
-from goalroom.ops.review import verifying
 from goalroom.ops.base.call import Call
-from goalroom.ops.planning.plan import Plan
 from goalroom.ops.base.results import Part
+from goalroom.ops.ownership import owning
+from goalroom.ops.planning.plan import Plan
+from goalroom.ops.review import verifying
 from goalroom.store.tables.goals import ATTEMPTS
 
 

@@ -10,14 +10,14 @@ from contextlib import contextmanager
 from typing import NamedTuple, Protocol
 
 from goalroom import workspace
-from goalroom.core.review import checks
-from goalroom.core.review.checks import CheckRun, Leftovers
-from goalroom.core.planning.goals import Goal
 from goalroom.core.paths import listed, within
 from goalroom.core.plan_text import shorten, some, tidy
+from goalroom.core.planning.goals import Goal
+from goalroom.core.planning.todos import Todo
 from goalroom.core.records import replace
 from goalroom.core.refusal import LATER, Refusal
-from goalroom.core.planning.todos import Todo
+from goalroom.core.review import checks
+from goalroom.core.review.checks import CheckRun, Leftovers
 from goalroom.ops.base import lineage, targets
 from goalroom.ops.base.call import Call
 from goalroom.ops.base.results import Part

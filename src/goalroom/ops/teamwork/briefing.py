@@ -1,14 +1,14 @@
 """Loading an agent's situation, for its brief and for the continuation loop."""
 
-from goalroom.core.teamwork.briefing import MAX_ROWS, Plan, Situation
 from goalroom.core.planning.goals import Goal, owns
 from goalroom.core.planning.progress import hud_line
 from goalroom.core.seats import Caller, Seat
+from goalroom.core.teamwork.briefing import MAX_ROWS, Plan, Situation
 from goalroom.ops.base import lineage, targets
 from goalroom.ops.base.call import Call
-from goalroom.ops.planning.plan import first_in, next_actionable
 from goalroom.ops.base.session import Session
 from goalroom.ops.coordination.waits import standing
+from goalroom.ops.planning.plan import first_in, next_actionable
 from goalroom.store.tables.board import BOUNDARIES, taken_from
 from goalroom.store.tables.goals import GOALS, TODOS
 from goalroom.store.tables.project import SEATS

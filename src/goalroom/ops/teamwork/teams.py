@@ -4,25 +4,25 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from goalroom.core.review import freshness
-from goalroom.core.teamwork import supervision, teams
-from goalroom.core.planning.goals import WORKABLE, Goal
-from goalroom.core.plan_text import shorten
+from goalroom.core.coordination.waits import Graph, Wait
 from goalroom.core.ownership.pools import Pool
+from goalroom.core.plan_text import shorten
+from goalroom.core.planning.goals import WORKABLE, Goal
 from goalroom.core.records import replace
+from goalroom.core.review import freshness
 from goalroom.core.seats import ANYONE, ONLY_USER, PARENT_ROLES, USER
+from goalroom.core.teamwork import supervision, teams
 from goalroom.core.teamwork.supervision import Stint
 from goalroom.core.teamwork.teams import WITH_SUBAGENTS, Member, Team
-from goalroom.core.coordination.waits import Graph, Wait
 from goalroom.ops import seats
-from goalroom.ops.coordination import waits
-from goalroom.ops.ownership import owning
 from goalroom.ops.base import targets
 from goalroom.ops.base.call import Call
 from goalroom.ops.base.declare import Request, Text, mutation, query
 from goalroom.ops.base.results import Part, Result
 from goalroom.ops.base.session import need_seat
 from goalroom.ops.base.targets import Name, OfGoal
+from goalroom.ops.coordination import waits
+from goalroom.ops.ownership import owning
 from goalroom.ops.planning.delegation import oracles_of
 from goalroom.ops.planning.goals import GoalView, view_goal
 from goalroom.ops.views.history import Entry

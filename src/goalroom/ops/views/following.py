@@ -8,9 +8,9 @@ import threading
 from collections.abc import Iterator, Mapping
 
 from goalroom.core.refusal import Refusal
-from goalroom.ops.views import roll
 from goalroom.ops.base.session import Session
 from goalroom.ops.post.messages import open_questions
+from goalroom.ops.views import roll
 from goalroom.ops.views.overview import Overview, get_overview
 
 RETRY_S = 1

@@ -3,8 +3,8 @@
 from typing import get_args
 
 from goalroom.core.planning.goals import GoalStatus
-from goalroom.core.seats import ANYONE
 from goalroom.core.planning.todos import CLOSED
+from goalroom.core.seats import ANYONE
 from goalroom.ops.base.call import Call
 from goalroom.ops.base.declare import Count, Request, query
 from goalroom.ops.base.results import Part, Result, page_of

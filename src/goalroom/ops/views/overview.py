@@ -3,32 +3,32 @@
 import os
 from collections.abc import Iterator
 
-from goalroom.core.review.freshness import MEANING
 from goalroom.core.coordination.goal_room import KINDS, PROPOSAL, RequestState
-from goalroom.core.planning.goals import Goal
+from goalroom.core.coordination.waits import Wait
 from goalroom.core.ownership.merges import RETURNED, Status
 from goalroom.core.plan_text import shorten
+from goalroom.core.planning.goals import Goal
 from goalroom.core.planning.progress import hud_line
-from goalroom.core.records import replace
-from goalroom.core.seats import MEMBERS, USER
 from goalroom.core.planning.todos import CLOSED, IN_HAND, UNSTARTED, Todo, TodoStatus, Tree
-from goalroom.core.coordination.waits import Wait
-from goalroom.ops.coordination import board, waits
-from goalroom.ops.ownership import merges
-from goalroom.ops.views import roll
+from goalroom.core.records import replace
+from goalroom.core.review.freshness import MEANING
+from goalroom.core.seats import MEMBERS, USER
 from goalroom.ops.base import targets
-from goalroom.ops.review import verifying
 from goalroom.ops.base.call import Call
 from goalroom.ops.base.declare import query
 from goalroom.ops.base.results import Part, Result
 from goalroom.ops.base.targets import OfGoal
+from goalroom.ops.coordination import board, waits
 from goalroom.ops.coordination.board import Board
-from goalroom.ops.review.gate import Gate, gate_of
-from goalroom.ops.planning.goals import GoalView, view_goal
+from goalroom.ops.ownership import merges
 from goalroom.ops.ownership.merges import PoolView
+from goalroom.ops.planning.goals import GoalView, view_goal
+from goalroom.ops.planning.todos import TodoRow
+from goalroom.ops.review import verifying
+from goalroom.ops.review.gate import Gate, gate_of
+from goalroom.ops.views import roll
 from goalroom.ops.views.roll import SeatRow
 from goalroom.ops.views.stages import Stage, stages_of
-from goalroom.ops.planning.todos import TodoRow
 from goalroom.store.tables.goal_room import POSTS, REQUESTS
 from goalroom.store.tables.goals import TODOS
 from goalroom.store.tables.pools import CANDIDATES

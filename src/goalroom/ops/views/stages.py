@@ -2,10 +2,10 @@
 
 from typing import Literal
 
-from goalroom.core.review.freshness import MEANING
-from goalroom.core.planning.goals import Goal
 from goalroom.core.paths import listed
+from goalroom.core.planning.goals import Goal
 from goalroom.core.planning.todos import Tree
+from goalroom.core.review.freshness import MEANING
 from goalroom.ops.base.results import Part
 from goalroom.ops.review.gate import Gate
 

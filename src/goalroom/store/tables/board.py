@@ -15,11 +15,6 @@ def boundaries(tx: Transaction) -> list[Boundary]:
     return tx.find(BOUNDARIES, "TRUE", order="seat")
 
 
-def covering(tx: Transaction, path: str, but: str | None = None) -> list[Boundary]:
-    """The boundaries of other seats that cover a normalised path, or lie inside it."""
-    return [boundary for boundary in boundaries(tx) if boundary.seat != but and boundary.touches(path)]
-
-
 def notices_of(tx: Transaction, seat: str) -> list[Notice]:
     return tx.find(NOTICES, "sender = ? OR recipient = ?", seat, seat)
 
