@@ -1,6 +1,7 @@
 """The `goalroom` command."""
 
 import gc
+import os
 import sys
 
 
@@ -14,7 +15,15 @@ def main() -> None:
             sys.exit(relay.main(host, wait=bool(flags)))
     from goalroom.cli.main import goalroom
 
-    goalroom(prog_name="goalroom")
+    try:
+        goalroom(prog_name="goalroom")
+    except SystemExit as ending:
+        # The command has closed its store, and taking the interpreter apart would add a tenth to its time.
+        if not isinstance(ending.code, int):
+            raise
+        for stream in sys.stdout, sys.stderr:
+            stream.flush()
+        os._exit(ending.code)
 
 
 if __name__ == "__main__":

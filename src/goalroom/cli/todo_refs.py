@@ -4,7 +4,6 @@ from contextlib import suppress
 from typing import Any
 
 import click
-from click.shell_completion import CompletionItem
 
 from goalroom.cli.common import plain, run
 from goalroom.core.refusal import Refusal
@@ -15,7 +14,9 @@ def ref(todo: str | None) -> dict[str, Any]:
     return {} if todo is None else {"todo_id" if todo.startswith("todo") else "todo_path": todo}
 
 
-def complete_todo(context: click.Context, parameter: click.Parameter, typed: str) -> list[CompletionItem]:
+def complete_todo(context: click.Context, parameter: click.Parameter, typed: str) -> list[Any]:
+    from click.shell_completion import CompletionItem
+
     with suppress(Refusal), context:
         rows = run(get_goal_todos).todos or []
         return [

@@ -1,6 +1,7 @@
 """Goals and TODOs as text for a terminal."""
 
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 from click import style
 
@@ -10,8 +11,10 @@ from goalroom.core.planning.progress import icon, percent
 from goalroom.core.review.freshness import MEANING
 from goalroom.ops.planning.goals import Summary
 from goalroom.ops.planning.todos import TodoRow
-from goalroom.ops.review.gate import Gate, Status
-from goalroom.ops.review.verifying import CheckView
+
+if TYPE_CHECKING:  # `goalroom todo` would otherwise load the whole gate.
+    from goalroom.ops.review.gate import Gate, Status
+    from goalroom.ops.review.verifying import CheckView
 
 NO_GOAL = 'No goal yet. Start one with `goalroom goal new "OBJECTIVE"`, or ask your agent to.'
 
@@ -59,7 +62,7 @@ def progress(summary: Summary) -> str:
     return f"{summary.done}/{summary.total} done ({share}%) · open {summary.open} · blocked {summary.blocked}"
 
 
-def check_line(check: CheckView) -> str:
+def check_line(check: "CheckView") -> str:
     if check.exit_code is None:
         return f"○ {plain(check.command)} {dim('not run yet')}"
     mark = style("✗", fg="red") if check.exit_code else style("✓", fg="green")
@@ -67,7 +70,7 @@ def check_line(check: CheckView) -> str:
     return f"{mark} {plain(check.command)} {dim(f'{outcome}{(check.duration_ms or 0) / 1000:.1f} s')}"
 
 
-def status(result: Status) -> str:
+def status(result: "Status") -> str:
     goal, gate = result.goal, result.gate
     if not (goal and gate and goal.summary and goal.usage and goal.loop):
         return NO_GOAL
@@ -93,7 +96,7 @@ def status(result: Status) -> str:
     return f"{heading}\n{fields(rows)}"
 
 
-def _proposal(gate: Gate, proposal_hash: str | None) -> str | None:
+def _proposal(gate: "Gate", proposal_hash: str | None) -> str | None:
     if not (proposal_hash and gate.content):
         return None
     line = f"{proposal_hash[:12]} on content {gate.content[:12]}"
@@ -103,7 +106,7 @@ def _proposal(gate: Gate, proposal_hash: str | None) -> str | None:
     return line
 
 
-def _oracle(gate: Gate) -> str:
+def _oracle(gate: "Gate") -> str:
     if gate.unverified:
         return "imported as complete, unverified"
     if not (gate.verdict and gate.reviewer):

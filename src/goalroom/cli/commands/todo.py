@@ -10,7 +10,7 @@ from goalroom.core.planning.progress import icon
 from goalroom.core.planning.todos import Owner, Policy, Priority
 from goalroom.core.planning.transitions import Action
 from goalroom.core.reasons import GivenCode
-from goalroom.ops.planning import delegation, resolving, todos
+from goalroom.ops.planning import resolving, todos
 
 todo_argument = click.argument("todo", shell_complete=complete_todo)
 code_option = click.option(
@@ -150,5 +150,7 @@ def hand_back(todo: str, answer: tuple[str, ...]) -> None:
 @goal_options
 def delegate(todo: str, seat: str, policy: Policy | None) -> None:
     """Give a TODO to a seat."""
+    from goalroom.ops.planning import delegation  # The other subcommands start sooner without it.
+
     result = run(delegation.link_goal_todo_delegation, agent=seat, validation_policy=policy, **ref(todo))
     show(result, result.line())
