@@ -280,12 +280,16 @@ def start(folder: Path) -> Iterator[Row]:
 
         return measure
 
-    # The server turns the collector off while it starts, so the import that it is held to does too.
-    script = "import gc, os; gc.disable(); import mcp.server.lowlevel; os._exit(0)"
-    importing = timed(lambda: run(sys.executable, "-c", script))
+    def importing(first: str) -> Callable[[], float]:
+        script = f"import gc, os; {first}; import mcp.server.lowlevel; os._exit(0)"
+        return timed(lambda: run(sys.executable, "-c", script))
+
+    # The server turns the collector off while it starts, so it is also held to an import that does.
+    floors = {"importing the SDK": importing("pass"), "the same, collector off,": importing("gc.disable()")}
     ours, theirs = until_listed(lambda: server(root, "lead")), until_listed(peer.server)
-    ms = race({"ours": ours, "import": importing, "backlog": theirs}, calls=1)
-    yield within("MCP start, to the tool list", ms["ours"], "importing the SDK", ms["import"], 1.15)
+    ms = race({"ours": ours, **floors, "backlog": theirs}, calls=1)
+    for floor in floors:
+        yield within("MCP start, to the tool list", ms["ours"], floor, ms[floor], 1.15)
     yield faster("MCP start, to the tool list", ms["ours"], "Backlog.md", ms["backlog"], None)
 
 

@@ -1,4 +1,4 @@
-from typing import Any, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 import click
 
@@ -10,7 +10,10 @@ from goalroom.core.planning.progress import icon
 from goalroom.core.planning.todos import Owner, Policy, Priority
 from goalroom.core.planning.transitions import Action
 from goalroom.core.reasons import GivenCode
-from goalroom.ops.planning import resolving, todos
+from goalroom.ops.planning import todos
+
+if TYPE_CHECKING:  # Each subcommand imports its own operation, so that the others start sooner.
+    from goalroom.ops.planning.resolving import Resolved
 
 todo_argument = click.argument("todo", shell_complete=complete_todo)
 code_option = click.option(
@@ -59,7 +62,7 @@ def _show_added(result: todos.Added) -> None:
     show(result, "\n".join(f"○ {todo.todo_path}  {plain(todo.title)}" for todo in result.created))
 
 
-def _show_resolved(result: resolving.Resolved) -> None:
+def _show_resolved(result: "Resolved") -> None:
     status = result.node_status
     show(result, f"{views.coloured(status, icon(status))} {result.todo_path}  {status}")
 
@@ -108,6 +111,8 @@ def show_one(todo: str) -> None:
 @goal_options
 def done(todo: str) -> None:
     """Run a TODO's checks and mark it done."""
+    from goalroom.ops.planning import resolving
+
     _show_resolved(run(resolving.complete_goal_todo, **ref(todo)))
 
 
@@ -118,6 +123,8 @@ def _with_reason(action: Action, help: str) -> None:
     @code_option
     @goal_options
     def resolve(todo: str, reason: tuple[str, ...], code: GivenCode | None) -> None:
+        from goalroom.ops.planning import resolving
+
         _show_resolved(
             run(
                 resolving.resolve_goal_todo,
@@ -140,6 +147,8 @@ _with_reason("reopen", "Make a done, skipped or blocked TODO ready again.")
 @goal_options
 def hand_back(todo: str, answer: tuple[str, ...]) -> None:
     """Return a TODO that waits for you to the agents."""
+    from goalroom.ops.planning import resolving
+
     _show_resolved(run(resolving.hand_back_goal_todo, answer=" ".join(answer), **ref(todo)))
 
 
@@ -150,7 +159,7 @@ def hand_back(todo: str, answer: tuple[str, ...]) -> None:
 @goal_options
 def delegate(todo: str, seat: str, policy: Policy | None) -> None:
     """Give a TODO to a seat."""
-    from goalroom.ops.planning import delegation  # The other subcommands start sooner without it.
+    from goalroom.ops.planning import delegation
 
     result = run(delegation.link_goal_todo_delegation, agent=seat, validation_policy=policy, **ref(todo))
     show(result, result.line())
