@@ -8,7 +8,7 @@ from goalroom.core.coordination import boundaries
 from goalroom.core.post import messages
 from goalroom.live import unix
 from goalroom.ops.post import links
-from goalroom.ops.review import completion
+from goalroom.ops.review import independence, obstacles
 from tests.reliability.simulation import Simulation
 from tests.reliability.sizes import size
 from tests.reliability.worlds import Git, Memory
@@ -56,8 +56,8 @@ def test_they_agree_while_the_clock_jumps_back_and_forth(project, monkeypatch):
 @pytest.mark.parametrize(
     ("module", "guard", "broken"),
     [
-        (completion, "check_independent", lambda call, goal: None),
-        (completion, "_read_drift", lambda call, goal: ("fresh", [])),
+        (independence, "check_goal", lambda call, goal: None),
+        (obstacles, "_read_drift", lambda call, goal: ("fresh", [])),
         (boundaries, "admit", lambda *arguments: []),
         (messages, "check_answerable", lambda message, replier, now: message),
     ],

@@ -35,7 +35,7 @@ from goalroom.ops.base.declare import UNLISTED, Count, Lines, Request, Text, mut
 from goalroom.ops.base.results import Part, Result, page_of
 from goalroom.ops.base.targets import Name
 from goalroom.ops.coordination import board_state
-from goalroom.ops.review import verifying
+from goalroom.ops.review import roots
 from goalroom.store.tables.board import boundaries
 from goalroom.store.tables.goal_room import POSTS, REQUESTS
 from goalroom.store.tables.pools import assignments
@@ -222,7 +222,7 @@ def post_goal_room(call: Call, request: Post) -> Posted:
         expires_at=request.ttl_ms and tx.now + request.ttl_ms,
     )
     rules.check_post(post)
-    verifying.require_evidence(call, call.place.root, goal, (*post.evidence_refs, *post.artifact_refs))
+    roots.require_evidence(call, call.place.root, goal, (*post.evidence_refs, *post.artifact_refs))
     terms, parent = _terms_of(request, hashes), superior(call, goal, sender)
     if is_request or request.requires_parent_action or post.kind == "NO_SHIP_ALERT":
         terms = checked_terms(call, kind, sender, terms)

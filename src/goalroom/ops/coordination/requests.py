@@ -40,7 +40,7 @@ from goalroom.ops.coordination.goal_room import (
     superiors,
 )
 from goalroom.ops.planning.delegation import oracles_of
-from goalroom.ops.review import verifying
+from goalroom.ops.review import roots
 from goalroom.store.tables.goal_room import POSTS, REQUESTS
 from goalroom.store.tables.goals import ATTEMPTS
 
@@ -132,7 +132,7 @@ def _record(call: Call, goal: Goal, block: Block, append: bool) -> Found:
     )
     rules.check_post(post)
     refs = (*post.evidence_refs, *post.artifact_refs)
-    verifying.require_evidence(call, child.root or call.place.root, goal, refs)
+    roots.require_evidence(call, child.root or call.place.root, goal, refs)
     if append:
         open_request(call, post, request_id, child.parent or superior(call, goal, child.name), terms)
     return Found(request_id, block.kind, child.name, added=append)
@@ -166,7 +166,7 @@ def propose_command(call: Call, request: Propose) -> Posted:
         artifact_refs=tuple(request.artifact_refs or ()),
     )
     rules.check_post(post)
-    verifying.require_evidence(call, call.place.root, goal, post.artifact_refs)
+    roots.require_evidence(call, call.place.root, goal, post.artifact_refs)
     post = open_request(call, post, new_request_id(), target.name, terms := Terms(command=request.command))
     call.tx.about = f"{request.command} proposed to {target.name}"
     text = f"{heading(post, terms)}: a proposal, for you to decide with decide_request.\n{reason}"

@@ -25,7 +25,7 @@ from goalroom.ops.coordination.goal_room import superior
 from goalroom.ops.planning.delegation import oracles_of
 from goalroom.ops.planning.plan import first_in
 from goalroom.ops.post.messages import open_questions
-from goalroom.ops.review import completion
+from goalroom.ops.review import obstacles
 from goalroom.ops.review.gate import gate_of
 from goalroom.store.tables.board import BOUNDARIES
 from goalroom.store.tables.goal_room import REQUESTS
@@ -135,7 +135,7 @@ def _goal(call: Call, goal: Goal) -> Iterator[Wait]:
     if goal.status in RESUMABLE and not can_resume:
         cause = f" ({goal.reason.code})" if goal.reason else ""
         yield on_user(f"resume the goal, which is {goal.status}{cause}", "goal resume")
-    elif goal.status == "ready_for_oracle" and completion.lacks_checks(call, goal):
+    elif goal.status == "ready_for_oracle" and obstacles.lacks_checks(call, goal):
         yield on_user("review the goal, which has no check", "review")
     elif goal.status == "ready_for_oracle" and goal.decision is None:
         if oracles := oracles_of(call, goal.owner):

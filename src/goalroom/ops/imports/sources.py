@@ -15,7 +15,7 @@ from goalroom.ops.imports import adopting
 from goalroom.ops.imports.grafting import Graft
 from goalroom.ops.planning.goals import CreateGoal, create_goal
 from goalroom.ops.planning.plan import Plan
-from goalroom.ops.review import verifying
+from goalroom.ops.review import roots
 from goalroom.ops.upkeep import Import, Imported
 from goalroom.store import export
 from goalroom.store.importers import beads, checklist, pi_goals
@@ -98,7 +98,7 @@ def _adopt(call: Call, root: str) -> Imported:
         with call.writing() as tx:
             new = [history for history in histories if not tx.get(GOALS, history.id)]
             content = (
-                verifying.content_of(call, call.place.root) if any(map(adopting.has_open_claim, new)) else ""
+                roots.content_of(call, call.place.root) if any(map(adopting.has_open_claim, new)) else ""
             )
             for history in new:
                 if history.goal:

@@ -20,7 +20,7 @@ from goalroom.core.review.proofs import Reviewer
 from goalroom.ops.base import telling
 from goalroom.ops.base.call import Call
 from goalroom.ops.ownership import owning
-from goalroom.ops.review import settling, verifying
+from goalroom.ops.review import roots, settling, verifying
 from goalroom.store.tables.goals import ATTEMPTS, GOALS, TODOS, WAIVERS
 from goalroom.store.tables.pools import ASSIGNMENTS, CANDIDATES, POOLS, assignments
 from goalroom.workspace.place import Place
@@ -39,7 +39,7 @@ def assignment_for(call: Call, candidate: Candidate) -> Assignment:
 
 def inspect(call: Call, candidate: Candidate) -> Candidate:
     """The candidate with its risks, once its commit has been held to the plan as that is now."""
-    own, root = assignment_for(call, candidate), verifying.at_commit(candidate.commit)
+    own, root = assignment_for(call, candidate), roots.at_commit(candidate.commit)
     deltas = owning.require_owned(call, own, root)
     risks = merges.risks_of(deltas, checks_for(call, call.tx.need(GOALS, own.goal_id), [candidate]))
     todos = [call.tx.need(TODOS, todo_id) for todo_id in candidate.todo_ids]
@@ -57,7 +57,7 @@ def _reviewer_of_claim(call: Call, candidate: Candidate, todos: list[Todo]) -> R
     reviewer = attempt.validation.reviewer
     if candidate.flagged or reviewer is None or reviewer.seat == attempt.parent:
         return None
-    content = verifying.content_of(call, verifying.at_commit(candidate.commit))
+    content = roots.content_of(call, roots.at_commit(candidate.commit))
     return reviewer if content == attempt.claim.content else None
 
 

@@ -47,7 +47,7 @@ from goalroom.ops.base.targets import Name, OfGoal
 from goalroom.ops.ownership import applying, owning
 from goalroom.ops.ownership.pools import Member, check_parent, need_assignment
 from goalroom.ops.planning import delegation
-from goalroom.ops.review import verifying
+from goalroom.ops.review import independence, roots
 from goalroom.store.tables.goals import GOALS, TODOS
 from goalroom.store.tables.pools import ASSIGNMENTS, CANDIDATES, POOLS
 
@@ -208,7 +208,7 @@ def _decide(call: Call, request: Decide) -> Candidate:
 def _check_independent(call: Call, candidate: Candidate) -> None:
     caller, goal = call.caller, call.tx.need(GOALS, candidate.goal_id)
     own = owning.assignment_of(call.tx, candidate.seat)
-    edited = verifying.edited_by(call, goal, caller.name, caller.agent)
+    edited = independence.edited_by(call, goal, caller.name, caller.agent)
     parent = need_seat(call.tx, candidate.seat).parent
     deciders = [need_seat(call.tx, name) for name in tidy([parent or "", goal.owner or ""])]
     if caller.is_user:
@@ -274,12 +274,12 @@ def get_pool(call: Call, request: GetPool) -> PoolView:
     rows: list[tuple[Section, object]]
     if request.candidate_id:
         candidate = _need_candidate(call, request.candidate_id)
-        root = verifying.at_commit(candidate.commit)
+        root = roots.at_commit(candidate.commit)
         base = candidate.base or owning.work_in(call, applying.assignment_for(call, candidate), root).base
         step = f"`git diff BASE COMMIT` shows the changes. {WAY_ON[candidate.status]}"
         view = PoolView(queue=[_queued(candidate)], base=base, next=step)
         commands = applying.checks_for(call, call.tx.need(GOALS, candidate.goal_id), [candidate])
-        changes = verifying.changes_between(call, root, base, candidate.commit)
+        changes = roots.changes_between(call, root, base, candidate.commit)
         rows = [("checks", command) for command in commands]
         rows += [("changed_files", f"{status} {path}") for status, path in changes]
     else:

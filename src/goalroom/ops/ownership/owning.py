@@ -9,7 +9,7 @@ from goalroom.core.planning.todos import PARENT_RANK, Todo
 from goalroom.core.refusal import LATER, Refusal
 from goalroom.ops.base.call import Call
 from goalroom.ops.planning.plan import first_in
-from goalroom.ops.review import verifying
+from goalroom.ops.review import independence, roots
 from goalroom.store.tables.goals import TODOS
 from goalroom.store.tables.pools import ASSIGNMENTS, IN_FORCE, POOLS, assignments
 from goalroom.store.tables.project import SEATS
@@ -49,7 +49,7 @@ def next_for(tx: Transaction, goal_id: str, own: Assignment | None) -> Todo | No
 
 def work_in(call: Call, own: Assignment, root: str) -> "workspace.work.Work":
     """What a worktree or a commit holds that the pool's branch does not."""
-    leftovers = tuple(verifying.leftovers_in(call, root).items())
+    leftovers = tuple(roots.leftovers_in(call, root).items())
     return call.outside(_work, call, call.tx.need(POOLS, own.goal_id), root, leftovers)
 
 
@@ -84,15 +84,13 @@ def merged_work(call: Call, goal: Goal) -> str | None:
     pool = call.tx.get(POOLS, goal.id)
     if not (pool and pool.merges):
         return None
-    return verifying.at_commit(call.outside(workspace.worktrees.tip, call.place, pool.branch))
+    return roots.at_commit(call.outside(workspace.worktrees.tip, call.place, pool.branch))
 
 
 def require_committed(call: Call, goal: Goal, tip: str) -> None:
     """What the proposer wrote in the checkout itself would be missing from what is judged."""
-    edited = verifying.edited_by(call, goal, call.caller.name, call.caller.agent)
-    if edited and (
-        left := verifying.changed_since(call, call.place.root, verifying.content_of(call, tip), edited)
-    ):
+    edited = independence.edited_by(call, goal, call.caller.name, call.caller.agent)
+    if edited and (left := roots.changed_since(call, call.place.root, roots.content_of(call, tip), edited)):
         branch = call.tx.need(POOLS, goal.id).branch
         message = f"The goal is judged on {branch}, which lacks your edits to {listed(left)}."
         raise Refusal("unmerged_work", message, f"Commit them on {branch}, or undo them.", LATER)
@@ -105,7 +103,7 @@ def _has_unmerged(call: Call, own: Assignment) -> bool:
 
 
 def _work(call: Call, pool: Pool, root: str, leftovers: tuple[tuple[str, str], ...]) -> "workspace.work.Work":
-    if commit := verifying.commit_at(root):
+    if commit := roots.commit_at(root):
         workspace.clones.fetch(call.place, commit)
         return workspace.work.in_commit(call.place, workspace.worktrees.tip(call.place, pool.branch), commit)
     if not workspace.worktrees.is_present(root):

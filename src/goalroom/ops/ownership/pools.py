@@ -24,7 +24,7 @@ from goalroom.ops.base.targets import Name, OnGoal
 from goalroom.ops.ownership import owning
 from goalroom.ops.planning import delegation
 from goalroom.ops.planning.plan import Plan
-from goalroom.ops.review import verifying
+from goalroom.ops.review import roots
 from goalroom.store.tables.goals import GOALS
 from goalroom.store.tables.pools import ASSIGNMENTS, POOLS, assignments
 from goalroom.workspace.paths import normalise
@@ -218,7 +218,7 @@ def clean_pools(call: Call, request: Request) -> Cleaned:
         in_force = assignments(tx)
         over = [own for own in tx.find(ASSIGNMENTS, "TRUE", order="seat") if own not in in_force]
         branches = {own.seat: tx.need(POOLS, own.goal_id).branch for own in over}
-        leftovers = {own.seat: tuple(verifying.leftovers_in(call, own.root or "").items()) for own in over}
+        leftovers = {own.seat: tuple(roots.leftovers_in(call, own.root or "").items()) for own in over}
     cleaned = Cleaned([], [])
     for own in over:
         if own.root:

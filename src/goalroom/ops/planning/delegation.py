@@ -27,7 +27,7 @@ from goalroom.ops.base.session import need_seat
 from goalroom.ops.base.targets import Name, OnGoal, OnTodo, TodoRef, payload
 from goalroom.ops.ownership import owning
 from goalroom.ops.planning.plan import Plan, first_in
-from goalroom.ops.review import settling, verifying
+from goalroom.ops.review import independence, roots, settling
 from goalroom.store.tables.goals import ATTEMPTS, GOALS, TODOS, WAIVERS
 from goalroom.store.tables.pools import ASSIGNMENTS, POOLS
 from goalroom.store.tables.project import SEATS
@@ -311,8 +311,8 @@ def return_goal_todo_claim(call: Call, request: Return) -> Returned:
     commands, evidence = tidy(request.validation_commands), tidy(request.evidence_refs)
     check_approved(commands, call.settings.approved_checks)
     own, worktree = owning.assignment_of(call.tx, caller.name), owning.root_of(call)
-    root = verifying.at_commit(need_commit(call, request.commit)) if request.commit else worktree
-    verifying.require_evidence(call, root, plan.goal, evidence)
+    root = roots.at_commit(need_commit(call, request.commit)) if request.commit else worktree
+    roots.require_evidence(call, root, plan.goal, evidence)
     declared = [normalise(call.place.worktree(worktree), path) for path in tidy(request.paths)]
     if own:
         _hold_to_pool(call, own, todo, request.commit)
@@ -321,16 +321,14 @@ def return_goal_todo_claim(call: Call, request: Return) -> Returned:
             *todo.paths,
             *declared,
             *(own.owned_paths if own else ()),
-            *verifying.edited_by(call, plan.goal, caller.name, caller.agent, attempt.seq),
+            *independence.edited_by(call, plan.goal, caller.name, caller.agent, attempt.seq),
         ]
     )
-    content = verifying.content_of(call, root)
+    content = roots.content_of(call, root)
     if not request.commit:
         _check_declared(call, plan.goal, worktree, content, declared)
     claim = Claim(hashed, call.tx.now, root, content, paths, evidence, commands, bool(request.no_ship))
-    claim = claims.renew(
-        attempt, replace(claim, clone=None if request.commit else verifying.this_clone(call))
-    )
+    claim = claims.renew(attempt, replace(claim, clone=None if request.commit else roots.this_clone(call)))
 
     attempt = replace(attempt, status="claim_returned", seat=caller.name, agent=caller.agent, claim=claim)
     call.tx.put(ATTEMPTS, replace(attempt, validation=None))
@@ -348,7 +346,7 @@ def return_goal_todo_claim(call: Call, request: Return) -> Returned:
 def _check_declared(call: Call, goal: Goal, root: str, content: str, paths: list[str]) -> None:
     """A mistyped path would bind the claim to nothing, and hide the work from its reviewer."""
     if absent := [path for path in paths if not os.path.lexists(os.path.join(root, path))]:
-        changed = [path for _, path in verifying.changes_between(call, root, goal.base, content)]
+        changed = [path for _, path in roots.changes_between(call, root, goal.base, content)]
         if unknown := [path for path in absent if not any(covers(path, each) for each in changed)]:
             step = "Name files or folders that you changed, from the top of the repository."
             raise invalid("paths", f"These neither exist nor were deleted: {listed(unknown)}.", step)

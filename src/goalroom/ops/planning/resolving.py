@@ -21,7 +21,7 @@ from goalroom.ops.base.declare import TERSE, UNLISTED, Text, mutation
 from goalroom.ops.base.results import Result
 from goalroom.ops.base.targets import Name, OnTodo, payload
 from goalroom.ops.planning.plan import Plan
-from goalroom.ops.review import settling, verifying
+from goalroom.ops.review import roots, settling, verifying
 from goalroom.ops.review.settling import Composition
 from goalroom.store.tables.goals import ATTEMPTS, WAIVERS
 
@@ -140,7 +140,7 @@ def _move(
     if call.caller.is_user and to != "blocked":
         new = replace(new, asks_user=False, failed_reviews=0)
     if to in ("done", "skipped"):
-        verifying.require_evidence(call, call.place.root, plan.goal, old.evidence_refs)
+        roots.require_evidence(call, call.place.root, plan.goal, old.evidence_refs)
     if to == "done":
         if commands := verifying.unwaived(call, plan.goal, old.path, old.validation_commands):
             verifying.require_passing(call, call.place.root, commands, old)

@@ -21,7 +21,7 @@ from goalroom.ops.base.results import Result, page_of
 from goalroom.ops.base.targets import Name, OfTodo, OnGoal, OnTodo, Scope, TodoRef, payload
 from goalroom.ops.planning.goals import Summary, Titled
 from goalroom.ops.planning.plan import Plan
-from goalroom.ops.review import verifying
+from goalroom.ops.review import roots
 from goalroom.store.tables.goals import TODOS, WAIVERS
 from goalroom.workspace.paths import normalise
 
@@ -189,7 +189,7 @@ def update_goal_todo(call: Call, request: UpdateTodo) -> Updated:
     if old.sealed or old.asks_user:
         _record_weakening(plan, old, new)
     if not old.is_open:
-        verifying.require_evidence(
+        roots.require_evidence(
             call, call.place.root, plan.goal, set(new.evidence_refs) - set(old.evidence_refs)
         )
     if new != old:

@@ -8,7 +8,7 @@ from goalroom.core.records import replace
 from goalroom.core.review.completions import Completion, Party
 from goalroom.core.seats import USER
 from goalroom.ops.base.call import Call
-from goalroom.ops.review import verifying
+from goalroom.ops.review import roots
 from goalroom.store.tables.completions import COMPLETIONS
 from goalroom.store.tables.goals import AUTHORS, CHECK_RUNS, WAIVERS
 from goalroom.store.tables.project import SEATS
@@ -28,7 +28,7 @@ def freeze(call: Call, goal: Goal, content: str, commands: tuple[str, ...]) -> N
     edits = tx.connection.execute("SELECT seat FROM edits WHERE seq >= ?", (goal.seq,))
     # The gate saw that the reviewer had edited nothing, and the content has not changed since.
     editors = {seat for (seat,) in edits} - {reviewer.seat}
-    rewritten = verifying.leftovers_in(call, binding.root).items()
+    rewritten = roots.leftovers_in(call, binding.root).items()
     folders = {os.path.expanduser("~"): "~", call.place.root: ".", binding.root: "."}
     completion = Completion(
         goal.id,

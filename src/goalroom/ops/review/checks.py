@@ -9,7 +9,7 @@ from goalroom.ops.base.declare import query
 from goalroom.ops.base.results import Result
 from goalroom.ops.base.targets import OfTodo
 from goalroom.ops.ownership import owning
-from goalroom.ops.review import settling, verifying
+from goalroom.ops.review import roots, settling, verifying
 from goalroom.ops.review.verifying import CheckView
 from goalroom.store.tables.goals import ATTEMPTS, TODOS
 
@@ -45,14 +45,14 @@ def run_checks(call: Call, request: OfTodo) -> Checked:
     if todo is None:
         # A reviewer judges the proposer's worktree, wherever the reviewer sits.
         binding = goal.binding if goal.status == "ready_for_oracle" else None
-        root = verifying.root_of(call, binding) if binding else root
+        root = roots.root_of(call, binding) if binding else root
         commands = verifying.goal_checks(call, goal, binding.checks if binding else ())
     elif (
         todo.status == "claim_returned"
         and todo.attempt_id
         and (claim := call.tx.need(ATTEMPTS, todo.attempt_id).claim)
     ):
-        root, commands = verifying.root_of(call, claim), settling.claim_checks(call, goal, todo, claim)
+        root, commands = roots.root_of(call, claim), settling.claim_checks(call, goal, todo, claim)
     else:
         commands = verifying.unwaived(call, goal, todo.path, todo.validation_commands)
     if todo and owning.assignment_of(call.tx, caller.name):  # Its merge will have to pass these too.

@@ -3,11 +3,8 @@
 from typing import Any, Literal
 
 from goalroom.core.hashing import trim
-from goalroom.core.paths import listed
-from goalroom.core.plan_text import shorten, tidy
+from goalroom.core.plan_text import tidy
 from goalroom.core.planning import goals
-from goalroom.core.planning.goals import Goal
-from goalroom.core.planning.todos import TodoStatus, Tree
 from goalroom.core.reasons import Reason
 from goalroom.core.refusal import LATER, Refusal, invalid
 from goalroom.core.review import authorship, freshness, proofs
@@ -17,103 +14,15 @@ from goalroom.core.seats import PLANNERS, REVIEWERS, USER
 from goalroom.ops.base import targets
 from goalroom.ops.base.call import Call
 from goalroom.ops.base.declare import Lines, Text, mutation
-from goalroom.ops.base.results import Part, Result
+from goalroom.ops.base.results import Result
 from goalroom.ops.base.targets import Name, OnGoal, payload
 from goalroom.ops.ownership import owning
 from goalroom.ops.planning.delegation import oracles_of
 from goalroom.ops.planning.goals import GoalChanged, own_goal, store_goal
 from goalroom.ops.planning.plan import credit_goal
 from goalroom.ops.proof import freezing
-from goalroom.ops.review import verifying
-from goalroom.store.tables.goal_room import REQUESTS
-from goalroom.store.tables.goals import AUTHORS, TODOS, WAIVERS
+from goalroom.ops.review import independence, obstacles, roots, verifying
 from goalroom.store.times import timestamp
-
-_PROPOSE_AGAIN = "Call propose_goal_completion again, and have it reviewed again."
-
-
-class Blocker(Part):
-    reason: str
-    todo_id: str | None = None
-    path: str | None = None
-    title: str | None = None
-    status: TodoStatus | None = None
-
-    def __str__(self) -> str:
-        return f"todo {self.path} '{self.title}' {self.reason}" if self.path else self.reason
-
-
-def blockers_of(call: Call, tree: Tree, limit: int = 10) -> list[Blocker]:
-    if not tree.total:
-        return [Blocker("todo tree is empty")]
-    found = call.tx.find(
-        TODOS, "goal_id = ? AND blocker_order IS NOT NULL", tree.goal_id, order="blocker_order", limit=limit
-    )
-    return [Blocker(why, t.id, t.path, shorten(t.title), t.status) for t in found for why in t.blockers]
-
-
-def objections(call: Call, goal: Goal) -> list[Blocker]:
-    """The undecided requests that say not to ship. A seat can have only so many undecided."""
-    undecided = call.tx.find(REQUESTS, "goal_id = ? AND state IN ('open', 'deferred')", goal.id)
-    return [
-        Blocker(f"{each.requester} says not to ship, in {each.kind} {each.id}, for {each.decider} to decide")
-        for each in undecided
-        if each.terms.no_ship or each.kind == "NO_SHIP_ALERT"
-    ][:10]
-
-
-def _require_no_objection(call: Call, goal: Goal) -> None:
-    if found := objections(call, goal):
-        step = "Settle each with decide_request (`goalroom board decide`). Deferring settles nothing."
-        raise Refusal(
-            "completion_not_ready", "; ".join(map(str, found[:3])) + ".", step, LATER, blockers=found
-        )
-
-
-def drift(call: Call, goal: Goal) -> tuple[str, list[str]]:
-    """How the workspace or the checks have moved since the proposal: a freshness code, and the files."""
-    try:
-        return _read_drift(call, goal)
-    except Refusal:
-        return "content_unreadable", []
-
-
-def _read_drift(call: Call, goal: Goal) -> tuple[str, list[str]]:
-    if goal.binding is None:
-        return FRESH, []
-    root = verifying.root_of(call, goal.binding)
-    if goal.binding.clone == verifying.this_clone(call):
-        root = owning.merged_work(call, goal) or root
-    if changed := verifying.changed_since(call, root, goal.binding.content):
-        return "content_changed", changed
-    return (
-        "checks_changed" if set(verifying.goal_checks(call, goal)) - set(goal.binding.checks) else FRESH
-    ), []
-
-
-def _require_fresh(call: Call, goal: Goal, tree: Tree, code: str, freshness_code: str) -> None:
-    changed: list[str] = []
-    if freshness_code == FRESH:
-        try:
-            freshness_code, changed = _read_drift(call, goal)
-        except Refusal as cause:
-            if goal.binding and goal.binding.clone not in (None, verifying.this_clone(call)):
-                raise  # The work may only be unpushed, and the cause says how to get it here.
-            message = f"{freshness.MEANING['content_unreadable']} {cause.message}"
-            raise Refusal(code, message, _PROPOSE_AGAIN, LATER, freshnessCode="content_unreadable") from None
-    if changed:
-        raise verifying.content_changed(
-            code, "proposal", changed, _PROPOSE_AGAIN, freshnessCode=freshness_code
-        )
-    if freshness_code != FRESH:
-        action = freshness.next_action(goal, tree, drifted=freshness_code == "checks_changed")
-        raise Refusal(
-            code,
-            freshness.MEANING[freshness_code],
-            freshness.STEPS[action],
-            LATER,
-            freshnessCode=freshness_code,
-        )
 
 
 class Propose(OnGoal, frozen=True):
@@ -144,17 +53,17 @@ def propose_goal_completion(call: Call, request: Propose) -> Proposed:
     goals.check_status(goal, goals.WORKABLE)
     if (
         goal.status == "ready_for_oracle"
-        and freshness.of_proposal(goal, tree) == FRESH == drift(call, goal)[0]
+        and freshness.of_proposal(goal, tree) == FRESH == obstacles.drift(call, goal)[0]
     ):
         step = freshness.STEPS[freshness.next_action(goal, tree)]
         raise Refusal("goal_status_invalid", "The current proposal is still fresh.", step)
     if request.no_ship or tree.blocker_count:
-        raise _not_ready(call, tree)
-    _require_no_objection(call, goal)
+        raise obstacles.not_ready(call, tree)
+    obstacles.require_no_objection(call, goal)
     owning.require_merged(call, goal)
     if tip := owning.merged_work(call, goal):
         owning.require_committed(call, goal, root := tip)
-    verifying.require_evidence(call, root, goal, request.evidence_refs)
+    roots.require_evidence(call, root, goal, request.evidence_refs)
     commands = verifying.goal_checks(call, goal, request.validation_commands)
     content = verifying.require_passing(call, root, commands).content
 
@@ -170,7 +79,7 @@ def propose_goal_completion(call: Call, request: Propose) -> Proposed:
         no_ship=False,
         at=timestamp(call.tx.now),
     )
-    leftovers = verifying.leftovers_in(call, root)
+    leftovers = roots.leftovers_in(call, root)
     binding = Binding(
         call.caller.name,
         root,
@@ -178,7 +87,7 @@ def propose_goal_completion(call: Call, request: Propose) -> Proposed:
         commands,
         tidy(request.evidence_refs),
         leftovers,
-        verifying.this_clone(call),
+        roots.this_clone(call),
     )
     proofs_now: dict[str, Any] = {
         "proposal": proposal,
@@ -192,21 +101,6 @@ def propose_goal_completion(call: Call, request: Propose) -> Proposed:
     for oracle in oracles_of(call, goal.owner or call.caller.name):
         call.tell(oracle, "goal proposed: call get_review_packet", account.strip() or "No summary.")
     return Proposed(goal.id, proposal.proposal_hash, proposal.goal_revision, tree.revision, False)
-
-
-def _not_ready(call: Call, tree: Tree) -> Refusal:
-    if not tree.blocker_count:
-        step = "Fix what should not ship, then propose with no_ship false."
-        return Refusal("completion_not_ready", "You marked the proposal no_ship.", step, blockers=[])
-    blockers = blockers_of(call, tree)
-    more = f"; and {tree.blocker_count - 3} more" if tree.blocker_count > 3 else ""
-    step = "Close each with complete_goal_todo; add missing evidence_refs with update_goal_todo."
-    return Refusal(
-        "completion_not_ready",
-        "; ".join(map(str, blockers[:3])) + f"{more}.",
-        step if tree.total else "Add a TODO for the work, and complete it.",
-        blockers=blockers,
-    )
 
 
 class Decide(OnGoal, frozen=True):
@@ -242,14 +136,14 @@ def record_goal_oracle(call: Call, request: Decide) -> Decided:
     if not trim(request.evidence_summary):
         raise Refusal("evidence_required", "A decision needs evidence_summary.", "Say what you examined.")
     goals.check_status(goal, ("ready_for_oracle",))
-    check_independent(call, goal)
+    independence.check_goal(call, goal)
     tree = targets.tree_of(call, goal)
     # Only the user's review can finish a goal that has no check, so it may follow an agent's.
     overrules = caller.is_user and not (goal.reviewer and goal.reviewer.independence == "user")
     if goal.decision and not overrules:
         step = "The owner calls update_goal, or proposes again if anything has changed."
         raise Refusal("oracle_already_bound", "This proposal has its decision.", step, LATER)
-    _require_fresh(call, goal, tree, "proposal_not_fresh", freshness.of_proposal(goal, tree))
+    obstacles.require_fresh(call, goal, tree, "proposal_not_fresh", freshness.of_proposal(goal, tree))
     assert goal.proposal
     assert goal.binding
     if request.expected_proposal_hash != goal.proposal.proposal_hash:
@@ -257,7 +151,7 @@ def record_goal_oracle(call: Call, request: Decide) -> Decided:
             "expected_proposal_hash", "That is not the current proposal.", "Call get_review_packet again."
         )
     evidence = request.evidence_refs or []
-    verifying.require_evidence(call, verifying.root_of(call, goal.binding), goal, evidence)
+    roots.require_evidence(call, roots.root_of(call, goal.binding), goal, evidence)
 
     decision = proofs.decide(
         goal.proposal,
@@ -288,16 +182,6 @@ def record_goal_oracle(call: Call, request: Decide) -> Decided:
     )
     hashes = decision.oracle_decision_hash, decision.goal_revision, decision.proposal_hash
     return Decided(goal.id, decision.verdict, decision.no_ship, *hashes)
-
-
-def check_independent(call: Call, goal: Goal) -> None:
-    caller = call.caller
-    if caller.is_user:
-        return
-    edited = verifying.edited_by(call, goal, caller.name, caller.agent)
-    if edited or any(call.tx.get(AUTHORS, goal.id, party) for party in caller.parties):
-        how = f"edited {listed(edited)} for this goal" if edited else "worked on this goal"
-        raise authorship.self_review(caller, how, "record_goal_oracle", "goalroom review")
 
 
 class Finish(OnGoal, frozen=True):
@@ -334,11 +218,11 @@ def update_goal(call: Call, request: Finish) -> GoalChanged:
         if actual and given != actual:
             raise invalid(parameter, f"{parameter} is not the current one.", "Copy it from get_goal.")
     tree = targets.tree_of(call, goal)
-    _require_fresh(call, goal, tree, "oracle_not_fresh", freshness.of_decision(goal, tree))
+    obstacles.require_fresh(call, goal, tree, "oracle_not_fresh", freshness.of_decision(goal, tree))
     assert goal.binding
     authorship.check_not_reviewer(call.caller, goal.reviewer)
-    _require_no_objection(call, goal)
-    if lacks_checks(call, goal):
+    obstacles.require_no_objection(call, goal)
+    if obstacles.lacks_checks(call, goal):
         step = "Ask the user to run `goalroom review`, or `goalroom waive --no-checks`."
         raise Refusal(
             "no_checks", "No check stands behind this goal, so an agent's review is not enough.", step, LATER
@@ -346,7 +230,7 @@ def update_goal(call: Call, request: Finish) -> GoalChanged:
     content, commands = goal.binding.content, verifying.unwaived(call, goal, "", goal.binding.checks)
     # The latest run decides, and one may have failed since the proposal.
     if any(check.exit_code != 0 for check in verifying.recorded(call, content, commands)):
-        content = verifying.require_passing(call, verifying.root_of(call, goal.binding), commands).content
+        content = verifying.require_passing(call, roots.root_of(call, goal.binding), commands).content
     freezing.freeze(call, goal, content, commands)
     done = store_goal(call, goals.revise(goal, call.tx.now, "complete"))
     return GoalChanged(goal.id, done.status, done.revision)
@@ -356,12 +240,3 @@ def _require_safe(call: Call) -> None:
     from goalroom.ops.proof.safety import require_safe
 
     require_safe(call.place, call.store)
-
-
-def lacks_checks(call: Call, goal: Goal) -> bool:
-    """Whether the goal has no check, and the user has neither reviewed it nor agreed to that."""
-    if (goal.binding and goal.binding.checks) or (goal.reviewer and goal.reviewer.independence == "user"):
-        return False
-    return not call.tx.first(
-        WAIVERS, "goal_id = ? AND todo_path = '' AND requirement IN ('check', 'checks')", goal.id
-    )

@@ -12,8 +12,8 @@ from goalroom.ops.base.declare import Request, query
 from goalroom.ops.base.results import Part, Result
 from goalroom.ops.base.targets import OfGoal
 from goalroom.ops.planning.goals import GoalView, view_goal
-from goalroom.ops.review import completion, verifying
-from goalroom.ops.review.completion import Blocker
+from goalroom.ops.review import obstacles, verifying
+from goalroom.ops.review.obstacles import Blocker
 from goalroom.ops.review.verifying import CheckView
 from goalroom.store.tables.goals import GOALS
 
@@ -45,11 +45,11 @@ def gate_of(call: Call, goal: Goal) -> Gate:
     if goal.proposal and goal.status != "complete":
         stale = freshness.of_proposal(goal, tree)
     if stale == freshness.FRESH and goal.status == "ready_for_oracle":
-        stale, changed = completion.drift(call, goal)
+        stale, changed = obstacles.drift(call, goal)
     commands = binding.checks if binding else verifying.goal_checks(call, goal)
     return Gate(
-        blockers=(completion.blockers_of(call, tree) if tree.blocker_count else [])
-        + completion.objections(call, goal),
+        blockers=(obstacles.blockers_of(call, tree) if tree.blocker_count else [])
+        + obstacles.objections(call, goal),
         checks=verifying.recorded(call, binding.content if binding else "", commands),
         next_action=freshness.next_action(goal, tree, drifted=stale != freshness.FRESH),
         content=binding.content if binding else None,
@@ -57,7 +57,7 @@ def gate_of(call: Call, goal: Goal) -> Gate:
         changed=changed[:20] or None,
         verdict=goal.decision.verdict if goal.decision else None,
         reviewer=goal.reviewer,
-        lacks_checks=not commands and completion.lacks_checks(call, goal),
+        lacks_checks=not commands and obstacles.lacks_checks(call, goal),
         unverified=goal.unverified,
     )
 

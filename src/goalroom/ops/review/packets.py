@@ -20,7 +20,7 @@ from goalroom.ops.base.call import Call
 from goalroom.ops.base.declare import query
 from goalroom.ops.base.results import PAGE_BYTES, Result
 from goalroom.ops.base.targets import OfTodo, TodoRef
-from goalroom.ops.review import completion, settling, verifying
+from goalroom.ops.review import obstacles, roots, settling, verifying
 from goalroom.ops.review.verifying import CheckView
 from goalroom.store.tables.goal_room import POSTS
 from goalroom.store.tables.goals import ATTEMPTS, TODOS, WAIVERS
@@ -147,9 +147,9 @@ def _of_claim(call: Call, goal: Goal, todo: Todo, attempt: Attempt) -> tuple[Pac
     }
     now = claim.content
     try:
-        packet.root = verifying.root_of(call, claim)
-        now = verifying.content_of(call, packet.root)
-        if verifying.changed_since(call, packet.root, claim.content, claim.paths):
+        packet.root = roots.root_of(call, claim)
+        now = roots.content_of(call, packet.root)
+        if roots.changed_since(call, packet.root, claim.content, claim.paths):
             packet.stale = "content_changed"
         sections |= _files(call, packet, claim.paths)
     except Refusal:  # Rejecting the claim takes this packet's values.
@@ -184,8 +184,8 @@ def _of_goal(call: Call, goal: Goal) -> tuple[Packet, dict[str, Lines]]:
     }
     stale = freshness.of_proposal(goal, tree)
     try:
-        packet.root = verifying.root_of(call, binding)
-        stale = completion.drift(call, goal)[0] if stale == freshness.FRESH else stale
+        packet.root = roots.root_of(call, binding)
+        stale = obstacles.drift(call, goal)[0] if stale == freshness.FRESH else stale
         sections |= _files(call, packet, ())
     except Refusal:
         stale = UNREADABLE
@@ -219,12 +219,12 @@ def _waivers(call: Call, goal: Goal, todo_path: str | None) -> list[str]:
 
 def _files(call: Call, packet: Packet, paths: tuple[str, ...]) -> dict[str, list[str]]:
     """Changed tests are listed even outside a claim's paths."""
-    changes = verifying.changes_between(call, packet.root, packet.base, packet.content)
+    changes = roots.changes_between(call, packet.root, packet.base, packet.content)
     inside = [change for change in changes if within(paths, change[1])] if paths else changes
     packet.changed_elsewhere = len(changes) - len(inside)
     return {
         "changed_tests": [f"{status} {path}" for status, path in changes if is_test_file(path)],
-        "left_by_checks": sorted(verifying.leftovers_in(call, packet.root)),
+        "left_by_checks": sorted(roots.leftovers_in(call, packet.root)),
         "changed_files": [f"{status} {path}" for status, path in inside if not is_test_file(path)],
     }
 

@@ -3,7 +3,6 @@
 from typing import Annotated, Any
 
 from goalroom.core.hashing import ordered_hash
-from goalroom.core.paths import listed, within
 from goalroom.core.plan_text import tidy
 from goalroom.core.planning import transitions
 from goalroom.core.planning.goals import Goal
@@ -19,7 +18,7 @@ from goalroom.ops.base.declare import TERSE, UNLISTED, Id, Lines, mutation
 from goalroom.ops.base.results import Result
 from goalroom.ops.base.targets import Name, OnGoal, payload
 from goalroom.ops.planning.delegation import need_attempt
-from goalroom.ops.review import settling, verifying
+from goalroom.ops.review import independence, roots, settling
 from goalroom.ops.review.settling import ClaimRule, Composition
 from goalroom.store.tables.goals import ATTEMPTS, TODOS
 
@@ -72,7 +71,7 @@ def validate_goal_todo_claim(call: Call, request: Validate) -> Validated:
     assert attempt.claim
     claim = attempt.claim
     issues, evidence = request.blocking_issues or [], tidy(request.evidence_refs)
-    verifying.require_evidence(call, verifying.root_of(call, claim), plan.goal, evidence)
+    roots.require_evidence(call, roots.root_of(call, claim), plan.goal, evidence)
     validation = Validation(
         status=claims.validation_status(request.verdict, request.no_ship, issues),
         verdict=request.verdict,
@@ -132,7 +131,7 @@ def _check_reviewable(call: Call, goal: Goal, todo: Todo, attempt: Attempt, requ
     if attempt.policy != "oracle_required":
         step = f"{attempt.parent} accepts or rejects it directly."
         raise Refusal("claim_validation_policy_mismatch", "This claim is for parent_review.", step)
-    check_independent(call, goal, todo, attempt)
+    independence.check_claim(call, goal, todo, attempt)
     transitions.check_user_not_asked(todo, call.caller)
     for parameter, given, actual in (
         ("claim_hash", request.claim_hash, attempt.claim.hash),
@@ -146,19 +145,3 @@ def _check_reviewable(call: Call, goal: Goal, todo: Todo, attempt: Attempt, requ
     if not is_hash(request.output_hash):
         step = "Pass the SHA-256 of your review, or the outputHash of get_review_packet."
         raise Refusal("validation_output_hash_invalid", "output_hash is 64 lowercase hex digits.", step)
-
-
-def check_independent(call: Call, goal: Goal, todo: Todo, attempt: Attempt) -> None:
-    caller, paths = call.caller, attempt.claim.paths if attempt.claim else ()
-    if caller.is_user:
-        return
-    edited = [
-        p for p in verifying.edited_by(call, goal, caller.name, caller.agent) if not paths or within(paths, p)
-    ]
-    ties = {
-        f"edited {listed(edited)} in this claim": bool(edited),
-        f"worked on TODO {todo.path}": not set(caller.parties).isdisjoint(todo.authors),
-        "settles this claim": caller.name in (attempt.parent, goal.owner),
-    }
-    if how := next((how for how, holds in ties.items() if holds), None):
-        raise authorship.self_review(caller, how, "validate_goal_todo_claim", f"goalroom review {todo.path}")

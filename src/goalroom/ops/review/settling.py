@@ -15,7 +15,7 @@ from goalroom.ops.base.call import Call
 from goalroom.ops.base.results import Part
 from goalroom.ops.ownership import owning
 from goalroom.ops.planning.plan import Plan
-from goalroom.ops.review import verifying
+from goalroom.ops.review import roots, verifying
 from goalroom.store.tables.goals import ATTEMPTS
 
 
@@ -47,13 +47,11 @@ def claim_checks(call: Call, goal: Goal, todo: Todo, claim: Claim | None) -> tup
 def check_fresh(call: Call, attempt: Attempt, now: str | None = None) -> None:
     assert attempt.claim
     claim = attempt.claim
-    if changed := verifying.changed_since(
-        call, verifying.root_of(call, claim), claim.content, claim.paths, now
-    ):
+    if changed := roots.changed_since(call, roots.root_of(call, claim), claim.content, claim.paths, now):
         step = (
             f"Have {attempt.seat} return the claim again, naming its paths if peers edit here; or reject it."
         )
-        raise verifying.content_changed("claim_stale", "claim", changed, step)
+        raise roots.content_changed("claim_stale", "claim", changed, step)
 
 
 def _check_may_settle(plan: Plan, attempt: Attempt) -> None:
@@ -79,11 +77,11 @@ def accept(plan: Plan, todo: Todo, attempt: Attempt, *, automatically: bool = Fa
     claims.check_acceptable(attempt, todo.path)
     authorship.check_not_vetoed(call.caller, todo.vetoed, claim.content, f"goalroom review {todo.path}")
     check_fresh(call, attempt)
-    root = verifying.root_of(call, claim)
+    root = roots.root_of(call, claim)
     if own := owning.assignment_of(call.tx, attempt.seat):
         owning.require_owned(call, own, root)  # An edit to another's file could be why the checks pass.
     evidence = tidy([*todo.evidence_refs, *claim.evidence_refs])
-    verifying.require_evidence(call, root, plan.goal, evidence)
+    roots.require_evidence(call, root, plan.goal, evidence)
     if commands := claim_checks(call, plan.goal, todo, claim):
         verified = verifying.require_passing(call, root, commands, todo)
         check_fresh(call, attempt, verified.content)

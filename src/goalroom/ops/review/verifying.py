@@ -1,16 +1,12 @@
-"""What a handler learns from the workspace: content, check results and whether evidence exists.
-
-A `root` is the path of a worktree, or `commit:ID` for work that is known only by its commit.
-"""
+"""Which checks bind a piece of work, and running them on its content."""
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import NamedTuple, Protocol
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from goalroom import workspace
-from goalroom.core.paths import listed, within
+from goalroom.core.paths import listed
 from goalroom.core.plan_text import shorten, some, tidy
 from goalroom.core.planning.goals import Goal
 from goalroom.core.planning.todos import Todo
@@ -21,6 +17,7 @@ from goalroom.core.review.checks import CheckRun, Leftovers
 from goalroom.ops.base import lineage, targets
 from goalroom.ops.base.call import Call
 from goalroom.ops.base.results import Part
+from goalroom.ops.review import roots
 from goalroom.store.tables.goals import CHECK_RUNS, EDITS, GOALS, INHERITED_CHECKS, LEFTOVERS, TODOS, WAIVERS
 from goalroom.workspace.place import Place
 
@@ -40,36 +37,6 @@ class Verified(NamedTuple):
     @property
     def failures(self) -> list[CheckView]:
         return [check for check in self.checks if check.exit_code]
-
-
-class Bound(Protocol):
-    """A claim, or a proposal's binding."""
-
-    @property
-    def root(self) -> str: ...
-    @property
-    def content(self) -> str: ...
-    @property
-    def clone(self) -> str | None: ...
-
-
-def at_commit(commit: str) -> str:
-    return f"commit:{commit}"
-
-
-def commit_at(root: str) -> str | None:
-    return root.removeprefix("commit:") if root.startswith("commit:") else None
-
-
-def this_clone(call: Call) -> str:
-    return workspace.clones.identity(call.place)
-
-
-def root_of(call: Call, bound: Bound) -> str:
-    """Where the caller can reach bound work: in its worktree or, from another clone, in a commit."""
-    if bound.clone is None or bound.clone == this_clone(call):
-        return bound.root
-    return at_commit(call.outside(workspace.clones.find, call.place, bound.content))
 
 
 def unwaived(call: Call, goal: Goal, todo_path: str, commands: Iterable[str]) -> tuple[str, ...]:
@@ -92,29 +59,6 @@ def goal_checks(call: Call, goal: Goal, extra: Iterable[str] = ()) -> tuple[str,
     return unwaived(call, goal, "", [*call.settings.required_checks, *goal.checks, *extra, *inherited])
 
 
-def leftovers_in(call: Call, root: str) -> dict[str, str]:
-    row = call.tx.get(LEFTOVERS, root)
-    return row.files if row else {}
-
-
-def content_of(call: Call, root: str) -> str:
-    return call.outside(_snapshot, call, root, tuple(leftovers_in(call, root).items()))
-
-
-def changed_since(
-    call: Call, root: str, content: str, paths: Sequence[str] = (), now: str | None = None
-) -> list[str]:
-    """The files that differ from `content`, among `paths` if there are any."""
-    now = now or content_of(call, root)
-    if now == content:
-        return []
-    # A file that counted then, and is now known as a check's litter, has not changed the work.
-    litter = leftovers_in(call, root)
-    changes = changes_between(call, root, content, now)
-    changed = [path for status, path in changes if not (status == "D" and path in litter)]
-    return [path for path in changed if not paths or within(paths, path)]
-
-
 def verify(
     call: Call, root: str, commands: tuple[str, ...], todo: Todo | None = None, *, afresh: bool = False
 ) -> Verified:
@@ -124,7 +68,7 @@ def verify(
     """
     checks.check_approved(commands, call.settings.approved_checks)
     todo_id = todo.id if todo else None
-    if commit := commit_at(root):
+    if commit := roots.commit_at(root):
         return call.outside(_verify_commit, call, commit, commands, todo_id)
     since = None if afresh else call.tx.need(GOALS, call.tx.goal_id).created_at
     return call.outside(_verify, call, root, commands, todo_id, since)
@@ -146,62 +90,6 @@ def check_failed(failures: Sequence[CheckView], step: str) -> Refusal:
     return Refusal("check_failed", f"{message}.", step, LATER, command=first.command, tail=first.tail)
 
 
-def require_evidence(call: Call, root: str, goal: Goal, refs: Iterable[str]) -> None:
-    """A ref names a file or folder of the worktree, a commit, or one of the goal's TODOs."""
-
-    def is_todo(ref: str) -> bool:
-        todo = call.tx.get(TODOS, ref) if ref.startswith("todo_") and ref.isprintable() else None
-        return todo is not None and todo.goal_id == goal.id
-
-    others = tuple(ref for ref in tidy(refs) if not is_todo(ref))
-    if others and (missing := call.outside(_unresolved, call, root, others)):
-        message = f"These evidence refs lead nowhere: {some(map(shorten, missing))}."
-        step = "Cite a file in the repository (path or path:line), a commit id or a TODO id, or drop the ref."
-        raise Refusal("evidence_unresolved", message, step)
-
-
-def content_changed(code: str, what: str, changed: list[str], step: str, **details: str) -> Refusal:
-    return Refusal(code, f"Changed after the {what}: {listed(changed)}.", step, LATER, **details)
-
-
-def _snapshot(call: Call, root: str, leftovers: tuple[tuple[str, str], ...]) -> str:
-    if commit := commit_at(root):
-        return workspace.content.committed(_place(call, root), commit)
-    return workspace.content.snapshot(_place(call, root), leftovers)
-
-
-def _place(call: Call, root: str) -> Place:
-    """A place where git knows what `root` holds."""
-    if commit := commit_at(root):
-        workspace.clones.fetch(call.place, commit)
-        return call.place
-    return call.place.worktree(root)
-
-
-@contextmanager
-def _checked_out(call: Call, root: str) -> Iterator[Place]:
-    place = _place(call, root)
-    if commit := commit_at(root):
-        # Sixteen names let checks run side by side, and bound what killed processes can leave behind.
-        with workspace.worktrees.scratch(place, f"commit-{commit[0]}", commit, call.cancel) as scratch:
-            yield scratch
-    else:
-        yield place
-
-
-def _changes(call: Call, root: str, old: str | None, new: str) -> Sequence[tuple[str, str]]:
-    return workspace.content.changes(_place(call, root), old, new)
-
-
-def changes_between(call: Call, root: str, old: str | None, new: str) -> Sequence[tuple[str, str]]:
-    return call.outside(_changes, call, root, old, new)
-
-
-def _unresolved(call: Call, root: str, refs: tuple[str, ...]) -> list[str]:
-    with _checked_out(call, root) as place:
-        return workspace.evidence.unresolved(place, refs)
-
-
 def recorded(call: Call, content: str, commands: Iterable[str]) -> list[CheckView]:
     runs = ((command, call.tx.get(CHECK_RUNS, content, command)) for command in commands)
     return [
@@ -216,8 +104,8 @@ def _verify(
     if since is None and commands:
         return _run(call, root, commands, todo_id)
     with call.reading():
-        leftovers = leftovers_in(call, root)
-    content = _snapshot(call, root, tuple(leftovers.items()))
+        leftovers = roots.leftovers_in(call, root)
+    content = roots.snapshot(call, root, tuple(leftovers.items()))
     with call.reading() as tx:
         results = {check.command: check for check in recorded(call, content, commands)}
         runs = filter(None, (tx.get(CHECK_RUNS, content, command) for command in commands))
@@ -231,7 +119,7 @@ def _verify(
 
 
 def _verify_commit(call: Call, commit: str, commands: tuple[str, ...], todo_id: str | None) -> Verified:
-    with _checked_out(call, at_commit(commit)) as place:
+    with roots.checked_out(call, roots.at_commit(commit)) as place:
         return verify_checkout(call, place, commands, todo_id)
 
 
@@ -242,7 +130,7 @@ def verify_checkout(
     content = workspace.content.committed(place, "HEAD")
     verified = _run(call, place.root, commands, todo_id)
     with call.reading():
-        litter = leftovers_in(call, place.root)
+        litter = roots.leftovers_in(call, place.root)
     changes = workspace.content.changes(place, content, verified.content)
     rewritten = [path for status, path in changes if status != "A" and path not in litter]
     if rewritten and not verified.failures:
@@ -272,7 +160,7 @@ def _run(call: Call, root: str, commands: tuple[str, ...], todo_id: str | None) 
         if todo_id and not (todo := tx.need(TODOS, todo_id)).sealed:
             tx.put(TODOS, replace(todo, sealed=True))
             tx.goal_id, tx.about = todo.goal_id, f"TODO {todo.path} sealed"
-        settings, leftovers = call.settings, leftovers_in(call, root)
+        settings, leftovers = call.settings, roots.leftovers_in(call, root)
     anchor = lineage.Anchor(call.place.state, lineage.Above(os.getpid()))
     try:
         outcome = workspace.checks.run_checks(
@@ -301,12 +189,3 @@ def _run(call: Call, root: str, commands: tuple[str, ...], todo_id: str | None) 
         )
     views = [CheckView(run.command, run.exit_code, run.duration_ms, run.tail) for run in outcome.runs]
     return Verified(outcome.content, views)
-
-
-def edited_by(call: Call, goal: Goal, seat: str, agent: str | None, since: int = 0) -> list[str]:
-    """The paths that hooks saw a seat, or the agent in it, write during a goal."""
-    since = max(since, goal.seq)
-    edits = call.tx.find(EDITS, "seat = ? AND seq >= ?", seat, since)
-    if agent:
-        edits += call.tx.find(EDITS, "agent = ? AND seq >= ?", agent, since)
-    return sorted({edit.path for edit in edits})

@@ -24,7 +24,7 @@ from goalroom.ops.ownership import merges
 from goalroom.ops.ownership.merges import PoolView
 from goalroom.ops.planning.goals import GoalView, view_goal
 from goalroom.ops.planning.todos import TodoRow
-from goalroom.ops.review import verifying
+from goalroom.ops.review import roots
 from goalroom.ops.review.gate import Gate, gate_of
 from goalroom.ops.views import roll
 from goalroom.ops.views.roll import SeatRow
@@ -158,7 +158,7 @@ def _progress(call: Call, goal: Goal) -> Progress:
     gate, tree = gate_of(call, goal), targets.tree_of(call, goal)
     pool = merges.get_pool.handler(call, merges.GetPool(goal_id=goal.id))
     binding = goal.binding if goal.status == "ready_for_oracle" else None
-    is_here = binding and not verifying.commit_at(binding.root) and os.path.isdir(binding.root)
+    is_here = binding and not roots.commit_at(binding.root) and os.path.isdir(binding.root)
     return Progress(
         view_goal(call, goal),
         gate,

@@ -1,0 +1,126 @@
+"""Where a piece of work is, and what it holds: its content, its changes and the evidence that it cites.
+
+A `root` is the path of a worktree, or `commit:ID` for work that is known only by its commit.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Protocol
+
+from goalroom import workspace
+from goalroom.core.paths import listed, within
+from goalroom.core.plan_text import shorten, some, tidy
+from goalroom.core.planning.goals import Goal
+from goalroom.core.refusal import LATER, Refusal
+from goalroom.ops.base.call import Call
+from goalroom.store.tables.goals import LEFTOVERS, TODOS
+from goalroom.workspace.place import Place
+
+
+class Bound(Protocol):
+    """A claim, or a proposal's binding."""
+
+    @property
+    def root(self) -> str: ...
+    @property
+    def content(self) -> str: ...
+    @property
+    def clone(self) -> str | None: ...
+
+
+def at_commit(commit: str) -> str:
+    return f"commit:{commit}"
+
+
+def commit_at(root: str) -> str | None:
+    return root.removeprefix("commit:") if root.startswith("commit:") else None
+
+
+def this_clone(call: Call) -> str:
+    return workspace.clones.identity(call.place)
+
+
+def root_of(call: Call, bound: Bound) -> str:
+    """Where the caller can reach bound work: in its worktree or, from another clone, in a commit."""
+    if bound.clone is None or bound.clone == this_clone(call):
+        return bound.root
+    return at_commit(call.outside(workspace.clones.find, call.place, bound.content))
+
+
+def leftovers_in(call: Call, root: str) -> dict[str, str]:
+    row = call.tx.get(LEFTOVERS, root)
+    return row.files if row else {}
+
+
+def content_of(call: Call, root: str) -> str:
+    return call.outside(snapshot, call, root, tuple(leftovers_in(call, root).items()))
+
+
+def changed_since(
+    call: Call, root: str, content: str, paths: Sequence[str] = (), now: str | None = None
+) -> list[str]:
+    """The files that differ from `content`, among `paths` if there are any."""
+    now = now or content_of(call, root)
+    if now == content:
+        return []
+    # A file that counted then, and is now known as a check's litter, has not changed the work.
+    litter = leftovers_in(call, root)
+    changes = changes_between(call, root, content, now)
+    changed = [path for status, path in changes if not (status == "D" and path in litter)]
+    return [path for path in changed if not paths or within(paths, path)]
+
+
+def changes_between(call: Call, root: str, old: str | None, new: str) -> Sequence[tuple[str, str]]:
+    return call.outside(_changes, call, root, old, new)
+
+
+def content_changed(code: str, what: str, changed: list[str], step: str, **details: str) -> Refusal:
+    return Refusal(code, f"Changed after the {what}: {listed(changed)}.", step, LATER, **details)
+
+
+def require_evidence(call: Call, root: str, goal: Goal, refs: Iterable[str]) -> None:
+    """A ref names a file or folder of the worktree, a commit, or one of the goal's TODOs."""
+
+    def is_todo(ref: str) -> bool:
+        todo = call.tx.get(TODOS, ref) if ref.startswith("todo_") and ref.isprintable() else None
+        return todo is not None and todo.goal_id == goal.id
+
+    others = tuple(ref for ref in tidy(refs) if not is_todo(ref))
+    if others and (missing := call.outside(_unresolved, call, root, others)):
+        message = f"These evidence refs lead nowhere: {some(map(shorten, missing))}."
+        step = "Cite a file in the repository (path or path:line), a commit id or a TODO id, or drop the ref."
+        raise Refusal("evidence_unresolved", message, step)
+
+
+def snapshot(call: Call, root: str, leftovers: tuple[tuple[str, str], ...]) -> str:
+    if commit := commit_at(root):
+        return workspace.content.committed(_place(call, root), commit)
+    return workspace.content.snapshot(_place(call, root), leftovers)
+
+
+@contextmanager
+def checked_out(call: Call, root: str) -> Iterator[Place]:
+    place = _place(call, root)
+    if commit := commit_at(root):
+        # Sixteen names let checks run side by side, and bound what killed processes can leave behind.
+        with workspace.worktrees.scratch(place, f"commit-{commit[0]}", commit, call.cancel) as scratch:
+            yield scratch
+    else:
+        yield place
+
+
+def _place(call: Call, root: str) -> Place:
+    """A place where git knows what `root` holds."""
+    if commit := commit_at(root):
+        workspace.clones.fetch(call.place, commit)
+        return call.place
+    return call.place.worktree(root)
+
+
+def _changes(call: Call, root: str, old: str | None, new: str) -> Sequence[tuple[str, str]]:
+    return workspace.content.changes(_place(call, root), old, new)
+
+
+def _unresolved(call: Call, root: str, refs: tuple[str, ...]) -> list[str]:
+    with checked_out(call, root) as place:
+        return workspace.evidence.unresolved(place, refs)
