@@ -251,6 +251,31 @@ def test_a_folder_outside_git_is_wired_with_a_warning(project, programs, scratch
     assert os.listdir(folder) == [".goals"]
 
 
+def test_the_advice_given_outside_git_works(project, programs, scratch):
+    (folder := scratch / "plain").mkdir()
+    init = ("init", "--host", "pi", "--check", "git status")
+    assert "Run `git init`, and then this command again" in project.cli(*init, cwd=folder).stdout
+    project.git("init", "-q", cwd=folder)
+    project.cli(*init, cwd=folder)
+    assert project.git("status", "--short", cwd=folder) == "?? .goals/"
+    assert "git status" in project.cli("check list", cwd=folder).stdout
+
+
+@pytest.mark.parametrize("order", [1, -1], ids=["main first", "linked first"])
+def test_uninstall_names_a_worktree_that_is_still_wired_and_keeps_its_files_hidden(project, scratch, order):
+    project.git("worktree", "add", "-q", scratch / "side")
+    exclude = project.root / ".git/info/exclude"
+    before = exclude.read_text()
+    first, last = [project.root, scratch / "side"][::order]
+    project.cli("init --host claude --host pi", cwd=first)
+    project.cli("init --host claude", cwd=last)
+
+    assert f"{last} is still wired for claude." in project.cli("uninstall", cwd=first).stdout
+    assert project.git("status", "--short", cwd=last) == ""
+    assert "still wired" not in project.cli("uninstall", cwd=last).stdout
+    assert exclude.read_text() == before
+
+
 def test_a_file_that_the_user_has_added_to_is_no_longer_hidden_from_git(project):
     project.cli("init --host claude")
     assert project.git("status", "--porcelain") == ""

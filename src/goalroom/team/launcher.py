@@ -69,7 +69,7 @@ class Launcher:
         for command in self.checks:
             self._check_program(command)
         if supervised and job.objective and team.with_role("worker") and not (self.checks or job.no_checks):
-            check = shlex.quote(suggested_check(session.place.root) or "CMD")
+            check = shlex.quote(suggested_check(session.place) or "CMD")
             step = f"Pass --check {check}, or --no-checks to rely on review alone."
             raise Refusal("no_checks", "With no check to run, no worker's change could be merged.", step)
         self.posts = {member.name: self._post(member) for member in team.members}

@@ -7,15 +7,21 @@ import click
 from goalroom.cli.common import plain, run, session, warn_if_missing
 from goalroom.cli.wiring import dry_run_option, host_option, print_changes, print_problem
 from goalroom.core.review.checks import check_runnable
-from goalroom.core.seats import ONLY_USER, check_role
 from goalroom.core.settings import ACTIVATION_ADVICE, Activation
 from goalroom.hosts.wiring import layout, plans, services
 from goalroom.hosts.wiring.checkup import settings_of, skipped_files
+from goalroom.hosts.wiring.files import Plan
 from goalroom.hosts.wiring.layout import HOSTS
 from goalroom.hosts.wiring.suggestions import suggested_check
 from goalroom.ops import policy
+from goalroom.ops.teamwork.authority import check_is_user
+from goalroom.workspace.place import Place
 
 _RISK = "A check runs code that agents wrote, with your permissions."
+_OUTSIDE_GIT = (
+    "This is not a git repository, and a goal can only finish in one. Run `git init`, and then this command "
+    "again: the store will start afresh under .git/, and you can delete .goals/."
+)
 
 
 @click.command("init")
@@ -39,7 +45,7 @@ def command(
         return _print_snippet()
     place, before = session().place, settings_of(session())
     if checks or activation:
-        check_role(session().caller(), ONLY_USER, "init with --check or --activation")
+        check_is_user(session(), "init with --check or --activation")
     for check in checks:
         check_runnable(check)
     chosen = list(dict.fromkeys(hosts)) or layout.installed()
@@ -50,32 +56,31 @@ def command(
         session().store.project_id  # noqa: B018 - This creates the store.
         if activation not in (None, before.activation):
             run(policy.configure, settings={"activation": activation})
-    click.secho(f"Goalroom in {plain(place.root)}", bold=True)
-    print_changes(plan.changes, dry_run)
-    if chosen and not plan.changes:
-        click.echo("  already wired")
-    if (
-        any(change.verb == "create" and plan.is_all_ours(change.path) for change in plan.changes)
-        and place.git_dir
-    ):
-        click.echo("New files name this machine's paths, so git is told to ignore them.")
-    if not dry_run and (shared := services.shared_project(session())):
-        click.echo(plain(shared))
+    _print_wiring(plan, chosen, dry_run)
     click.echo(f"Activation is {ACTIVATION_ADVICE[activation or before.activation]}.")
-    if not place.git_dir:
-        click.echo("This is not a git repository, and a goal can only finish in one. Run `git init` first.")
-
-    _require(
-        checks or (() if before.approved_checks or dry_run else _offer(place.root)),
-        before.required_checks,
-        dry_run,
-    )
+    if not (checks or before.approved_checks or dry_run):
+        checks = _offer(place)
+    _require(checks, before.required_checks, dry_run)
     _print_next_steps(chosen)
+    if not place.git_dir:
+        click.secho(f"\n{_OUTSIDE_GIT}", fg="yellow")
     return None
 
 
-def _offer(root: str) -> tuple[str, ...]:
-    found = suggested_check(root)
+def _print_wiring(plan: Plan, hosts: list[str], dry_run: bool) -> None:
+    click.secho(f"Goalroom in {plain(plan.place.root)}", bold=True)
+    print_changes(plan.changes, dry_run)
+    if hosts and not plan.changes:
+        click.echo("  already wired")
+    created = (change.path for change in plan.changes if change.verb == "create")
+    if plan.place.git_dir and any(map(plan.is_all_ours, created)):
+        click.echo("New files name this machine's paths, so git is told to ignore them.")
+    if not dry_run and (shared := services.shared_project(session())):
+        click.echo(plain(shared))
+
+
+def _offer(place: Place) -> tuple[str, ...]:
+    found = suggested_check(place)
     has_terminal = all(stream.isatty() for stream in (sys.stdin, sys.stdout, sys.stderr))
     if not (found and has_terminal and session().caller().is_user):
         return ()
@@ -91,7 +96,7 @@ def _require(checks: tuple[str, ...], required: tuple[str, ...], dry_run: bool) 
         click.echo(f"Every goal {'would have to' if dry_run else 'must'} pass `{plain(check)}`.")
         warn_if_missing(check)
     if not required + checks:
-        example = suggested_check(session().place.root) or "CMD"
+        example = suggested_check(session().place) or "CMD"
         click.echo(f"No check is required yet. Add one with `goalroom init --check '{example}'`. {_RISK}")
 
 

@@ -1,6 +1,7 @@
 """Wiring and unwiring a worktree."""
 
 import os
+import shutil
 from collections.abc import Sequence
 
 from goalroom.core.refusal import Refusal
@@ -8,6 +9,7 @@ from goalroom.core.settings import Activation
 from goalroom.hosts.wiring.files import Plan
 from goalroom.hosts.wiring.layout import HOSTS, Setup, program
 from goalroom.hosts.wiring.pieces import Lines, Piece
+from goalroom.workspace import git
 from goalroom.workspace.place import Place
 
 PI_LEDGERS = ".pi/coms/"
@@ -30,12 +32,12 @@ def wiring(place: Place, hosts: Sequence[str], activation: Activation) -> Plan:
 
 def unwiring(place: Place, hosts: Sequence[str]) -> Plan:
     plan = Plan(place)
-    pieces = pieces_of(place, hosts)
-    plan.unwire(pieces)
-    # The main worktree's wiring outlives a linked one's, and they share the list.
-    if place.git_dir == place.common_dir:
-        ledgers = [PI_LEDGERS] if "pi" in hosts and not has_pi_ledgers(place) else []
-        plan.unwire(_exclusions(place, [piece.path for piece in pieces] + ledgers))
+    plan.unwire(pieces_of(place, hosts))
+    # All worktrees share one list of exclusions, so the last to be unwired takes a host's lines out.
+    in_use = {host for wired in wired_elsewhere(place).values() for host in wired}
+    unused = [host for host in hosts if host not in in_use]
+    ledgers = [PI_LEDGERS] if "pi" in unused and not has_pi_ledgers(place) else []
+    plan.unwire(_exclusions(place, [piece.path for piece in pieces_of(place, unused)] + ledgers))
     return plan
 
 
@@ -48,6 +50,18 @@ def wired_hosts(place: Place) -> list[str]:
     """Those that `init` wired here, even if their files have since gone."""
     plan = Plan(place)
     return [host for host in HOSTS if any(plan.knows(piece.path) for piece in pieces_of(place, [host]))]
+
+
+def wired_elsewhere(place: Place) -> dict[str, list[str]]:
+    """The hosts that are wired in the project's other worktrees, by folder."""
+    if not (place.common_dir and shutil.which("git")):
+        return {}
+    rows = os.fsdecode(git.attempt(place, "worktree", "list", "--porcelain").stdout).split("\n")
+    roots = (row.removeprefix("worktree ") for row in rows if row.startswith("worktree "))
+    others = (place.worktree(root) for root in roots if os.path.exists(os.path.join(root, ".git")))
+    return {
+        other.root: hosts for other in others if other.root != place.root and (hosts := wired_hosts(other))
+    }
 
 
 def pieces_of(place: Place, hosts: Sequence[str], activation: Activation = "validation") -> list[Piece]:

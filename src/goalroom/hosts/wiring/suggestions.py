@@ -3,6 +3,8 @@
 import re
 from pathlib import Path
 
+from goalroom.workspace.place import Place
+
 # The first row whose file exists and matches wins. A project's own entry point outranks its language's.
 TEST_COMMANDS = [
     ("Makefile", r"^test\s*:", "make test"),
@@ -26,9 +28,9 @@ TEST_COMMANDS = [
 ]
 
 
-def suggested_check(root: str) -> str | None:
+def suggested_check(place: Place) -> str | None:
     for name, pattern, command in TEST_COMMANDS:
-        file = Path(root, name)
+        file = Path(place.root, name)
         if file.is_file() and re.search(pattern, file.read_text("utf-8-sig", errors="replace"), re.M):
             return command
     return None
