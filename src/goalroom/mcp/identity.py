@@ -6,7 +6,9 @@ from contextlib import suppress
 
 import psutil
 
+from goalroom.core.hashing import text_hash
 from goalroom.core.refusal import LATER, Refusal
+from goalroom.core.review.authorship import agent_of_server
 from goalroom.core.seats import Role
 from goalroom.core.settings import Settings
 from goalroom.hosts import codex
@@ -36,7 +38,10 @@ class Identity:
         is_own = not self._above or bool(launched_as and seat in (None, launched_as))
         self._seat, self._is_launched = seat or launched_as, bool(launched_as)
         self._store = Store(place.state)
-        self._session = Session(place, store=self._store, agent=f"mcp:{os.urandom(8).hex()}", leased=True)
+        server = os.urandom(8).hex()
+        # Whoever names seats says who is who. Otherwise a restart must not pass for a new author.
+        agent = f"mcp:{server}" if self._seat else agent_of_server(_fingerprint(self._host_process), server)
+        self._session = Session(place, store=self._store, agent=agent, leased=True)
         if os.environ.get("GOALROOM_CHECK") or not (is_own or self._could_be_a_hosts()):
             self._inherit()
         elif is_own:
@@ -108,3 +113,10 @@ def _host_process() -> psutil.Process:
     """The nearest ancestor that is no mere wrapper. The first process of a container has none."""
     own = psutil.Process()
     return next((parent for parent in own.parents() if parent.name() not in _LAUNCHERS), own.parent() or own)
+
+
+def _fingerprint(process: psutil.Process) -> str:
+    """Unlike its PID, this is not given to a later process, or to one on another machine."""
+    # Linux counts from the boot, whose own time moves when the clock is set.
+    started = process.create_time() - (psutil.boot_time() if psutil.LINUX else 0)
+    return text_hash(f"{os.uname().nodename} {process.pid} {started:.2f}")[:16]

@@ -25,16 +25,30 @@ class Edit(Record, frozen=True):
     at: int
 
 
+def agent_of_server(client: str, server: str) -> str:
+    """The id of an agent whose host names no session. It shows which client process started the server."""
+    return f"mcp:{client}+{server}"
+
+
+def client_of(agent: str | None) -> str:
+    """Empty if the host named the session."""
+    return (agent or "").rpartition("+")[0]
+
+
+def _trace_of(caller: Caller) -> str | None:
+    return caller.agent and text_hash(client_of(caller.agent) or caller.agent)
+
+
 def as_reviewer(caller: Caller) -> Reviewer:
     if caller.is_user:
         return Reviewer(caller.name, "user")
     independence: Independence = "subagent" if caller.role == "subagent" else "separate_session"
-    return Reviewer(caller.name, independence, caller.host, caller.agent and text_hash(caller.agent))
+    return Reviewer(caller.name, independence, caller.host, _trace_of(caller))
 
 
 def check_not_reviewer(caller: Caller, reviewer: Reviewer | None) -> None:
     """A reviewer that goes on to take the owner's seat may have been the owner all along."""
-    if caller.agent and reviewer and reviewer.agent_hash == text_hash(caller.agent):
+    if caller.agent and reviewer and reviewer.agent_hash == _trace_of(caller):
         step = "Ask the user to run `goalroom review`, or `goalroom goal complete`."
         raise Refusal(
             "self_review", "This session reviewed the goal, and so cannot complete it.", step, NEVER

@@ -74,7 +74,7 @@ class Reviewer(Record, frozen=True):
     independence: Independence
     host: str | None = None
     agent_hash: str | None = None
-    """Of the agent's id, which other seats may not learn."""
+    """Of the agent's id, which other seats may not learn; or of its client's, if it has no session."""
 
 
 def seal(proof: Proposal | Decision) -> str:

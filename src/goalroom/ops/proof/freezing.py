@@ -8,9 +8,9 @@ from goalroom.core.records import replace
 from goalroom.core.review.completions import Completion, Party
 from goalroom.core.seats import USER
 from goalroom.ops.base.call import Call
-from goalroom.ops.review import roots
+from goalroom.ops.review import independence, roots
 from goalroom.store.tables.completions import COMPLETIONS
-from goalroom.store.tables.goals import AUTHORS, CHECK_RUNS, WAIVERS
+from goalroom.store.tables.goals import CHECK_RUNS, WAIVERS
 from goalroom.store.tables.project import SEATS
 from goalroom.version import __version__
 
@@ -24,7 +24,7 @@ def freeze(call: Call, goal: Goal, content: str, commands: tuple[str, ...]) -> N
     tx, binding, reviewer = call.tx, goal.binding, goal.reviewer
     assert binding
     assert reviewer
-    credited = seats_among([author.party for author in tx.find(AUTHORS, "goal_id = ?", goal.id)])
+    credited = seats_among(independence.authors_of(call, goal))
     edits = tx.connection.execute("SELECT seat FROM edits WHERE seq >= ?", (goal.seq,))
     # The gate saw that the reviewer had edited nothing, and the content has not changed since.
     editors = {seat for (seat,) in edits} - {reviewer.seat}

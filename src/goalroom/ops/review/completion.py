@@ -220,7 +220,7 @@ def update_goal(call: Call, request: Finish) -> GoalChanged:
     tree = targets.tree_of(call, goal)
     obstacles.require_fresh(call, goal, tree, "oracle_not_fresh", freshness.of_decision(goal, tree))
     assert goal.binding
-    authorship.check_not_reviewer(call.caller, goal.reviewer)
+    independence.check_finisher(call, goal)
     obstacles.require_no_objection(call, goal)
     if obstacles.lacks_checks(call, goal):
         step = "Ask the user to run `goalroom review`, or `goalroom waive --no-checks`."

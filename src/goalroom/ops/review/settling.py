@@ -15,7 +15,7 @@ from goalroom.ops.base.call import Call
 from goalroom.ops.base.results import Part
 from goalroom.ops.ownership import owning
 from goalroom.ops.planning.plan import Plan
-from goalroom.ops.review import roots, verifying
+from goalroom.ops.review import independence, roots, verifying
 from goalroom.store.tables.goals import ATTEMPTS
 
 
@@ -58,7 +58,7 @@ def _check_may_settle(plan: Plan, attempt: Attempt) -> None:
     caller = plan.call.caller
     if caller.is_user:
         return
-    if caller.name == attempt.seat or (caller.agent and caller.agent == attempt.agent):
+    if independence.is_among(plan.call, [f"seat:{attempt.seat}", f"agent:{attempt.agent}"]):
         raise authorship.self_review(
             caller, "returned this claim", "validate_goal_todo_claim", "goalroom review"
         )
