@@ -148,7 +148,7 @@ def test_a_mangled_export_is_refused_or_gives_the_same_state(team, figures):
             assert state_of(other.user) == state_of(team.user)
 
 
-def test_an_export_with_true_hashes_over_mangled_events_is_refused_or_sound(team, figures):
+def test_an_export_with_true_hashes_over_mangled_events_is_refused_sound_or_recounted(team, figures):
     team.add(depends_on=[team.add()])
     team.lead.update_goal_todo(todo_path="2", depends_on=[])
     chance, path, other = random.Random(1), export(team.project), another(team.project)
@@ -161,7 +161,10 @@ def test_an_export_with_true_hashes_over_mangled_events_is_refused_or_sound(team
             forged += json.dumps({"seq": seq, "hash": last, "event": event}) + "\n"
         path.write_text(json.dumps(json.loads(header) | {"last_hash": last}) + "\n" + forged)
         if imports(other, path, figures, replace=True):
+            checked = check(other.user, repair=True)
+            assert checked.problem in (None, "A plan's counters disagree with its TODOs.")
             assert check(other.user).status == "ok"
+            figures["forged exports recounted"] += checked.status == "repaired"
 
 
 def test_after_any_bytes_of_the_database_change_repair_leaves_a_state_that_it_once_had(team, figures):

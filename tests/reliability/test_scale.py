@@ -6,8 +6,9 @@ import sys
 import pytest
 
 from goalroom.core.cas import Receipt
+from goalroom.core.planning.todos import tally
 from goalroom.core.records import replace
-from goalroom.store.tables.goals import TODOS
+from goalroom.store.tables.goals import TODOS, TREES
 from goalroom.store.tables.project import RECEIPTS
 from tests.reliability.sizes import size
 from tests.store.tools import another
@@ -32,12 +33,11 @@ def grow(project, events):
     store = project.user.session.store
     while True:
         with store.write("lead", "grow") as tx:
-            model = tx.first(TODOS, "TRUE")
+            model, tree = tx.first(TODOS, "TRUE"), tx.first(TREES, "TRUE")
             for seq in range(tx.seq, min(tx.seq + 10_000, events + 1)):
                 name = f"todo_{seq * 0x9E3779B97F4B % 2**48:012x}"
-                tx.put(
-                    TODOS, replace(model, id=name, path=f"{seq // 1000 + 2}.{seq % 1000 + 1}", title=TITLE)
-                )
+                tx.put(TODOS, todo := replace(model, id=name, path=str(tree.top_level + 1), title=TITLE))
+                tx.put(TREES, tree := tally(tree, None, todo))
                 tx.put(
                     RECEIPTS, Receipt(f"auto_{seq:024x}", "add_goal_todos", "0" * 64, seq, {"todo_id": name})
                 )

@@ -6,8 +6,9 @@ from pathlib import Path
 import pytest
 
 from goalroom.ops.base.call import Call
+from goalroom.store.recount import LOST_TITLE
 from tests.store.tools import check, export, head_of, spoil, state_of, tree
-from tests.support import refused
+from tests.support import CHECK, refused
 
 
 def finding(api):
@@ -73,6 +74,55 @@ def test_a_lost_last_event_is_noticed(team):
     team.add()
     spoil(team.project, "DELETE FROM events WHERE seq = ?", head_of(team.user).seq)
     assert finding(team.user).code == "state_mismatch"
+
+
+@pytest.mark.parametrize("parent", [None, "1"])
+def test_repair_counts_again_when_a_write_has_built_on_a_lost_event(team, parent):
+    team.add("First")
+    lost = team.add("Second", parent_id=parent)
+    spoil(team.project, "DELETE FROM events WHERE seq = ?", head_of(team.user).seq)
+    third = team.add("Third", parent_id=parent, depends_on=[lost])
+
+    assert LOST_TITLE in check(team.user, repair=True).lost[-1]
+    assert check(team.user).status == "ok"
+    assert list(tree(team.user)) == ["1 First", f"{lost} {LOST_TITLE}", f"{third} Third"]
+    team.user.resolve_goal_todo(todo_path=lost, action="skip", reason="It was lost")
+    for path in third, "1":
+        team.lead.complete_goal_todo(todo_path=path)
+    assert team.propose().proposal_hash
+
+
+def test_repair_counts_again_when_the_lost_event_had_closed_a_todo(team):
+    first = team.add("First", validation_commands=[CHECK])
+    second = team.add("Second", depends_on=[first])
+    team.lead.complete_goal_todo(todo_path=first)
+    spoil(team.project, "DELETE FROM events WHERE seq = ?", head_of(team.user).seq)
+    team.lead.complete_goal_todo(todo_path=second)
+
+    check(team.user, repair=True)
+    assert [row.status for row in tree(team.user).values()] == ["planned", "done"]
+    with refused("completion_not_ready"):
+        team.propose()
+    team.lead.complete_goal_todo(todo_path=first)
+    assert team.propose().proposal_hash
+    assert check(team.user).status == "ok"
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        """UPDATE trees SET data = replace(data, '"blockers":2', '"blockers":7')""",
+        """UPDATE todos SET data = replace(data, '"open_children":1', '"open_children":5')""",
+    ],
+)
+def test_a_wrong_count_that_a_write_has_copied_into_the_log_is_found(team, sql):
+    team.add(parent_id=team.add())
+    spoil(team.project, sql)
+    team.add(parent_id="1")
+    assert finding(team.user).code == "counter_mismatch"
+    assert not check(team.user, repair=True).lost
+    assert check(team.user).status == "ok"
+    assert team.lead.get_goal().completion.blocker_count == 3
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,10 @@
-"""Checking a whole store: the database, the chain, the baseline, and the tables against a replay."""
+"""Checking a whole store: the database, the chain, the baseline, the tables and the plans' counters."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
-from goalroom.store import baseline, log, rows
+from goalroom.store import baseline, log, recount, rows
 from goalroom.store.engine import Connection
 from goalroom.store.fault import Fault
 from goalroom.store.log import EMPTY, Head
@@ -12,6 +12,7 @@ from goalroom.store.migrate import check_format, read_meta
 from goalroom.store.replay import Replay
 from goalroom.store.sqlite import Database
 from goalroom.store.table import Table
+from goalroom.store.transaction import Transaction
 
 T = TypeVar("T")
 Progress = Callable[[str], None]
@@ -43,6 +44,9 @@ def audit(connection: Connection, replay: Replay, progress: Progress) -> Head:
     }
     if listed := ", ".join(f"{count} in {name}" for name, count in differing.items() if count):
         raise Fault("state_mismatch", f"Records differ from what the log gives: {listed}.")
+    progress("Counting the TODOs")
+    if next(recount.corrections(Transaction(connection)), None):
+        raise Fault("counter_mismatch", "A plan's counters disagree with its TODOs.")
     return head
 
 

@@ -4,7 +4,7 @@ import os
 from contextlib import closing, suppress
 from typing import NamedTuple
 
-from goalroom.store import baseline, locks, log, quarantine, rows
+from goalroom.store import baseline, locks, log, quarantine, recount, rows
 from goalroom.store.audit import IDENTITY, Progress, counted, differences, read_identity
 from goalroom.store.engine import Connection
 from goalroom.store.fault import BLOCK_FILE, Fault
@@ -13,6 +13,7 @@ from goalroom.store.migrate import check_format, migrate, write_meta
 from goalroom.store.replay import Replay
 from goalroom.store.sqlite import Database, Sqlite, write_failed
 from goalroom.store.store import Store
+from goalroom.store.transaction import Transaction
 
 
 class Repaired(NamedTuple):
@@ -64,18 +65,27 @@ def _rebuild(source: Connection, draft: Connection, progress: Progress) -> tuple
         lost = _keep_identity(source, draft)
         best = _from_start(source, draft, first, progress)
         other = _from_baseline(source, second, progress)
-        head = best.head
         if other and other.head.seq > best.head.seq:
-            best, head = other, _restate(other, draft)
+            _restate(best := other, draft)
             lost.append(f"The history up to event {best.head.seq}, but not the state that it led to.")
+        if best.fault and best.head == EMPTY:
+            return EMPTY, ["Everything: not even the first event can be read.", *lost]
         if best.fault:
-            if best.head == EMPTY:
-                return EMPTY, ["Everything: not even the first event can be read.", *lost]
             lost.append(f"Everything after event {best.head.seq}. {best.fault.finding.message}")
         lost += _unsupported(source, best.replay, progress)
         progress("Writing the tables")
         best.replay.write_to(draft)
-    return head, lost
+        lost += _recount(tx := Transaction(draft))
+        return tx.head, lost
+
+
+def _recount(tx: Transaction) -> list[str]:
+    tx.about, stand_ins = "counted the TODOs again", 0
+    for correction in recount.corrections(tx):
+        correction.apply(tx)
+        stand_ins += getattr(correction.record, "title", None) == recount.LOST_TITLE
+    tx.append_event("goalroom", "repair")
+    return [f'TODOs that now stand blocked as "{recount.LOST_TITLE}": {stand_ins}.'] if stand_ins else []
 
 
 def _keep_identity(source: Connection, draft: Connection) -> list[str]:
@@ -122,7 +132,7 @@ def _from_baseline(source: Connection, replay: Replay, progress: Progress) -> _S
     return _Salvage(replay, head, None)
 
 
-def _restate(salvage: _Salvage, draft: Connection) -> Head:
+def _restate(salvage: _Salvage, draft: Connection) -> None:
     """Start a new log that puts every record. Its numbers carry on, since records cite them for order."""
     draft.execute("DELETE FROM events")
     head = Head(salvage.head.seq, EMPTY.hash)
@@ -132,7 +142,6 @@ def _restate(salvage: _Salvage, draft: Connection) -> Head:
         )
         log.append(draft, link := log.link_after(head, event), event.seat)
         head = link.head
-    return head
 
 
 def _unsupported(source: Connection, replay: Replay, progress: Progress) -> list[str]:
@@ -143,7 +152,9 @@ def _unsupported(source: Connection, replay: Replay, progress: Progress) -> list
                 changed.append(f"{count} in {name}")
         except Fault:
             unread.append(name)
-    lost = [f"Records that the log does not support, now as the log has them: {', '.join(changed)}."] * bool(
-        changed
-    )
-    return lost + [f"Whatever {len(unread)} unreadable tables held beyond the log."] * bool(unread)
+    lost = []
+    if changed:
+        lost.append(f"Records that the log does not support, now as the log has them: {', '.join(changed)}.")
+    if unread:
+        lost.append(f"Whatever {len(unread)} unreadable tables held beyond the log.")
+    return lost

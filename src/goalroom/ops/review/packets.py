@@ -9,7 +9,7 @@ from goalroom.core.hashing import ordered_hash
 from goalroom.core.paths import within
 from goalroom.core.plan_text import shorten
 from goalroom.core.planning.goals import Goal
-from goalroom.core.planning.todos import Policy, Todo, position_of
+from goalroom.core.planning.todos import Policy, Todo
 from goalroom.core.refusal import LATER, Refusal
 from goalroom.core.review import freshness
 from goalroom.core.review.checks import is_test_file
@@ -24,6 +24,7 @@ from goalroom.ops.review import obstacles, roots, settling, verifying
 from goalroom.ops.review.verifying import CheckView
 from goalroom.store.tables.goal_room import POSTS
 from goalroom.store.tables.goals import ATTEMPTS, TODOS, WAIVERS
+from goalroom.store.walk import todos_from
 
 SECTIONS = (
     "alerts", "waivers", "skipped", "changed_tests", "left_by_checks", "paths", "changed_files", "evidence",
@@ -31,7 +32,6 @@ SECTIONS = (
 )  # fmt: skip
 ALERTS = ("NO_SHIP_ALERT", "BLOCKER", "RISK")
 UNREADABLE = "content_unreadable"
-_BATCH = 128
 
 Lines = list[str] | Callable[[Todo], list[str]]
 """A section's lines, or those that it has for each of the goal's TODOs."""
@@ -250,17 +250,10 @@ def _lines_from(
         lines = sections.get(SECTIONS[number], [])
         groups: Iterable[tuple[str, list[str]]]
         if callable(lines):
-            groups = ((todo.path, lines(todo)) for todo in _todos_from(call, goal_id, start))
+            groups = ((todo.path, lines(todo)) for todo in todos_from(call.tx, goal_id, start))
         else:
             groups = [("", lines)]
         for path, group in groups:
             for index in range(int(skip), len(group)):
                 yield f"{number}:{path}:{index}", SECTIONS[number], group[index]
             start, skip = "", "0"
-
-
-def _todos_from(call: Call, goal_id: str, path: str) -> Iterator[Todo]:
-    where, position = "goal_id = ? AND position >= ?", position_of(path)
-    while batch := call.tx.find(TODOS, where, goal_id, position, order="position", limit=_BATCH):
-        yield from batch
-        position = batch[-1].position + "0"
