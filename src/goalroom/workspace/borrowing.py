@@ -11,6 +11,7 @@ from goalroom.core.review.checks import words
 from goalroom.workspace import git
 from goalroom.workspace.place import Place, locate
 
+VENVS = (".venv", "venv")
 # From a folder of programs to its packages: an environment's own, or those behind pyenv's shims.
 _SITES = ("lib/python*/site-packages", "versions/*/lib/python*/site-packages")
 
@@ -40,16 +41,24 @@ def python_path(place: Place, env: Mapping[str, str], program: str = "") -> dict
     return {"PYTHONPATH": os.pathsep.join(dict.fromkeys(own + given))} if own else {}
 
 
-def missing(place: Place, command: str) -> str | None:
-    """Says so, with a remedy, if a check's program is not on PATH."""
+def as_installed(place: Place, command: str) -> str | None:
+    """The command with its program named by path, if only the project's own environment has it."""
     name, *arguments = words(command)
     if "/" in name or shutil.which(name):
         return None
-    for folder in (".venv/bin", "venv/bin", "node_modules/.bin"):
+    for folder in (*(f"{venv}/bin" for venv in VENVS), "node_modules/.bin"):
         if shutil.which(name, path=os.path.join(place.root, folder)):
-            return (
-                f"{name} is not on PATH. Use `{shlex.join([f'{folder}/{name}', *arguments])}` as the check."
-            )
+            return shlex.join([f"{folder}/{name}", *arguments])
+    return None
+
+
+def missing(place: Place, command: str) -> str | None:
+    """Says so, with a remedy, if a check's program is not on PATH."""
+    name = words(command)[0]
+    if "/" in name or shutil.which(name):
+        return None
+    if installed := as_installed(place, command):
+        return f"{name} is not on PATH. Use `{installed}` as the check."
     return f"{name} is not on PATH. Install it, or activate its environment before you start an agent."
 
 
