@@ -2,17 +2,25 @@ import os
 import random
 import shutil
 import subprocess
+import time
 
 import pytest
 
 from goalroom.core.refusal import Refusal
+from goalroom.workspace import content
 from goalroom.workspace.content import changes, committed, diff, snapshot
 from goalroom.workspace.git import head
 from goalroom.workspace.place import locate
+from tests.support import until
 
 
 def changed(repo, old="HEAD"):
     return [" ".join(change) for change in changes(repo.place, old, snapshot(repo.place))]
+
+
+def afresh(repo):
+    content._last.clear()
+    return snapshot(repo.place)
 
 
 def test_committing_and_cloning_keep_the_digest(tree, new_repo):
@@ -33,7 +41,7 @@ def test_committing_and_cloning_keep_the_digest(tree, new_repo):
 
 def test_the_digest_is_what_git_would_commit(tree):
     dice = random.Random(1)
-    for step in range(25):
+    for step in range(60):
         path = tree.root / dice.choice(["a", "b", "src"])
         if path.is_dir() and not path.is_symlink():
             shutil.rmtree(path)
@@ -217,7 +225,48 @@ def test_remembered_hashes_of_untracked_files_never_change_a_digest(tree, monkey
     for change in changes:
         change()
         with monkeypatch.context() as patch:
-            patch.setattr("goalroom.workspace.content.MANY_UNTRACKED", 1)
-            remembered = snapshot(tree.place)
+            patch.setattr("goalroom.workspace.untracked.MANY", 1)
+            remembered = afresh(tree)
         assert len(list(run.iterdir())) == 1
-        assert remembered == snapshot(tree.place)
+        assert remembered == afresh(tree)
+
+
+def test_a_digest_is_reused_only_while_nothing_has_changed(tree, monkeypatch):
+    def rewrite(path):
+        before = (file := tree.root / path).stat()
+        file.write_text(file.read_text().swapcase())
+        os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+    tree.write("loose.py")
+    tree.write("ignored/file")
+    changes = [
+        lambda: tree.write("src/app.py", "two\n"),
+        lambda: rewrite("src/app.py"),
+        lambda: rewrite("loose.py"),
+        lambda: (tree.root / "loose.py").chmod(0o755),
+        lambda: tree.git("add", "-f", "ignored/file"),
+        lambda: tree.write(".git/info/exclude", "loose.py"),
+        lambda: (tree.git("update-index", "--assume-unchanged", "README.md"), tree.write("README.md", "")),
+        lambda: (tree.root / "README.md").unlink(),
+    ]
+    hour_ahead = time.time_ns() + 3600 * 10**9
+    for change in changes:
+        before = snapshot(tree.place)
+        until(lambda: content._last[tree.place].inputs_hash or not snapshot(tree.place))
+        with monkeypatch.context() as patch:
+            patch.setattr(content, "_write_tree", None)
+            assert snapshot(tree.place) == before
+        change()
+        with monkeypatch.context() as patch:
+            patch.setattr(time, "time_ns", lambda: hour_ahead)  # So that being recent is not what tells.
+            assert before != snapshot(tree.place) == afresh(tree)
+    tree.git("prune", "--expire=now")
+    assert changed(tree) == ["D README.md", "A ignored/file", "M src/app.py"]
+
+
+def test_a_repository_or_a_link_may_take_a_tracked_files_place(tree, new_repo):
+    (tree.root / "README.md").unlink()
+    new_repo("project/README.md").write("x")
+    (tree.root / "src").rename(tree.root / "lib")
+    (tree.root / "src").symlink_to("lib")
+    assert changed(tree) == ["T README.md", "A lib/app.py", "A src", "D src/app.py"]

@@ -7,6 +7,8 @@ No character in them is special.
 from collections.abc import Iterable
 from itertools import accumulate
 
+from goalroom.core.plan_text import some
+
 EVERYTHING = "."
 
 
@@ -23,12 +25,17 @@ def outers_of(path: str) -> tuple[str, ...]:
     return EVERYTHING, *accumulate(path.split("/"), "{}/{}".format)
 
 
+def overlapping(paths: Iterable[str], others: Iterable[str]) -> set[str]:
+    """The paths that overlap one of `others`, when there may be thousands of each."""
+    named = set(others)
+    above = {outer for other in named for outer in outers_of(other)}
+    return {path for path in paths if path in above or not named.isdisjoint(outers_of(path))}
+
+
 def within(outers: Iterable[str], inner: str) -> bool:
     return any(covers(outer, inner) for outer in outers)
 
 
 def listed(paths: Iterable[str], limit: int = 5) -> str:
     """A few paths for a message. Quoting keeps a name with a newline from passing as a line of it."""
-    names = [path if path.isprintable() else ascii(path) for path in sorted(paths)]
-    more = f" and {len(names) - limit} more" if len(names) > limit else ""
-    return ", ".join(names[:limit]) + more
+    return some((path if path.isprintable() else ascii(path) for path in sorted(paths)), limit)

@@ -25,5 +25,7 @@ def shorten(text: str, limit: int = 80) -> str:
 
 
 def some(items: Iterable[str], limit: int = 5) -> str:
-    listed = list(items)
-    return ", ".join(listed[:limit]) + (f" and {len(listed) - limit} more" if len(listed) > limit else "")
+    """The first few, and a count of the rest."""
+    names = list(items)
+    more = f" and {len(names) - limit} more" if len(names) > limit else ""
+    return ", ".join(names[:limit]) + more

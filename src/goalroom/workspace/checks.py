@@ -10,7 +10,7 @@ from goalroom.core.paths import listed
 from goalroom.core.refusal import LATER, Refusal
 from goalroom.workspace import content, git
 from goalroom.workspace.command import Flag, Run, Terms, run_command
-from goalroom.workspace.place import Place
+from goalroom.workspace.place import Place, Stamp, stamp
 
 __all__ = ["Outcome", "Run", "run_checks"]
 
@@ -51,13 +51,13 @@ def run_checks(
         stamps = {path: _stamp(place, path) for born in births for path in born & suspects}
         runs = [run_command(place, command, terms) for command in commands]
         after = content.snapshot(place)
-        changes = content.changes(place, before, after) if after != before else []
+        changes = content.changes(place, before, after)
         changed = {change.path for change in changes}
         unexplained = {path for path in changed if path not in edited}
         loose = _untracked(place, unexplained)
         births.append({change.path for change in changes if change.status == "A"} & loose)
 
-        litter = {path for path, stamp in stamps.items() if _stamp(place, path) != stamp}
+        litter = {path for path, earlier in stamps.items() if _stamp(place, path) != earlier}
         litter |= unexplained & (known.keys() | suspects)
         litter |= _series(births, known)
         known |= {entry.path: entry.blob for entry in content.entries(place, after, litter)}
@@ -76,13 +76,8 @@ def run_checks(
     return Outcome(digest, runs, known)
 
 
-def _stamp(place: Place, path: str) -> tuple[int, int] | None:
-    """Changes when the file is written, even with the same bytes."""
-    try:
-        status = os.lstat(os.path.join(place.root, path))
-    except OSError:
-        return None
-    return status.st_ino, status.st_ctime_ns
+def _stamp(place: Place, path: str) -> Stamp | None:
+    return stamp(os.path.join(place.root, path))
 
 
 def _untracked(place: Place, paths: set[str]) -> set[str]:

@@ -9,7 +9,6 @@ from goalroom.workspace.place import Place
 
 FETCH_TIMEOUT_S = 120
 _MIRROR = "refs/goalroom/remotes"
-_FETCH = (*git.NO_HOOKS, "fetch", "--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules")
 
 
 def identity(place: Place) -> str:
@@ -58,7 +57,14 @@ def _mirror(place: Place) -> None:
             branches = f"+refs/heads/*:{_MIRROR}/{number}/*"
             with suppress(Refusal):  # Another remote may have it.
                 git.attempt(
-                    place, *_FETCH, "--prune", "--refmap=", "--", remote, branches, timeout_s=FETCH_TIMEOUT_S
+                    place,
+                    *git.FETCH,
+                    "--prune",
+                    "--refmap=",
+                    "--",
+                    remote,
+                    branches,
+                    timeout_s=FETCH_TIMEOUT_S,
                 )
 
 

@@ -1,53 +1,48 @@
 """Content digests: git tree ids of what a worktree holds, committed or not."""
 
+import hashlib
 import os
 import re
-import shutil
-import tempfile
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
-from functools import cache
+import time
+from collections.abc import Iterable
+from functools import cache, lru_cache
+from pathlib import Path
 from typing import NamedTuple
 
-from goalroom.core.hashing import text_hash
-from goalroom.core.paths import within
-from goalroom.core.refusal import Refusal
-from goalroom.workspace import git
-from goalroom.workspace.place import Place, locate
+from goalroom.workspace import git, untracked
+from goalroom.workspace.index import Entry, Index, amended, private_index
+from goalroom.workspace.place import Place, Stamp, locate, stamp
 
 Leftovers = tuple[tuple[str, str], ...]
 """Files that checks left behind, as (path, blob id)."""
 
 OWN_FOLDERS = (".goals", ".pi/coms")
 # These are left out even when tracked, or a careless `git add -A` would void an approval.
-TOOL_CACHES = (
-    "__pycache__",
-    ".DS_Store",
-    ".coverage",
-    ".eslintcache",
-    ".hypothesis",
-    ".mypy_cache",
-    ".nox",
-    ".pytest_cache",
-    ".ruff_cache",
-    ".tox",
+TOOL_CACHES = frozenset(
+    {
+        "__pycache__",
+        ".DS_Store",
+        ".coverage",
+        ".eslintcache",
+        ".hypothesis",
+        ".mypy_cache",
+        ".nox",
+        ".pytest_cache",
+        ".ruff_cache",
+        ".tox",
+    }
 )
 GITLINK = "160000"
-MANY_UNTRACKED = 500
 
-# Each of these, set otherwise by the user, lets git overlook an edit or write beside the real index.
-_SETTINGS = (
-    "core.checkStat=default",
-    "core.fsmonitor=false",
-    "core.hooksPath=/dev/null",
-    "core.ignoreStat=false",
-    "core.safecrlf=false",
-    "core.sparseCheckout=false",
-    "core.splitIndex=false",
-    "core.trustctime=true",
-    "core.untrackedCache=false",
-    "index.sparse=false",
+_STATUS = (
+    "status",
+    "--porcelain",
+    "-z",
+    "--untracked-files=all",
+    "--no-renames",
+    "--ignore-submodules=dirty",
 )
+_MAX_WORKTREES = 64
 
 
 class Change(NamedTuple):
@@ -56,94 +51,79 @@ class Change(NamedTuple):
     path: str
 
 
-class Entry(NamedTuple):
-    mode: str
-    blob: str
-    path: str
+class _Oddities(NamedTuple):
+    """The paths in the user's index whose entries cannot be taken as they stand."""
+
+    never_content: list[str]
+    assumed_unchanged: list[str]
+    skipped: list[str]
+    submodules: list[str]
 
 
-class Index:
-    """A private index, so that the user's is never written or locked."""
+class _Differences(NamedTuple):
+    """Where a worktree differs from an index."""
 
-    def __init__(self, place: Place, file: str) -> None:
-        self.place = place
-        self.file = file
-
-    def git(self, *args: str, fields: Iterable[str] = ()) -> str:
-        settings = (word for setting in _SETTINGS for word in ("-c", setting))
-        env = {"GIT_INDEX_FILE": self.file}
-        return git.run(self.place, *settings, *args, stdin=git.joined(fields), env=env)
-
-    def update(self, option: str, paths: list[str]) -> None:
-        if paths:
-            self.git("update-index", option, "-z", "--stdin", fields=paths)
-
-    def add(self, files: list[str]) -> None:
-        if files:  # `--remove` forgives a file that a peer deleted since it was listed.
-            self.git("update-index", "--add", "--remove", "--replace", "-z", "--stdin", fields=files)
-
-    def put(self, entries: list[Entry]) -> None:
-        if entries:
-            lines = (f"{mode} {blob}\t{path}" for mode, blob, path in entries)
-            self.git("update-index", "-z", "--index-info", fields=lines)
+    deleted: list[str]
+    edited: list[str]
+    new: list[str]
+    nested: list[Entry]
 
 
-@contextmanager
-def private_index(place: Place, copy_of: str | None = None) -> Iterator[Index]:
-    """A copy keeps its file's time, by which git knows the entries that are too recent to trust."""
-    try:
-        with tempfile.TemporaryDirectory(prefix="goalroom-") as folder:
-            index = Index(place, os.path.join(folder, "index"))
-            if copy_of:
-                with suppress(FileNotFoundError):
-                    shutil.copy2(copy_of, index.file)
-            yield index
-    except OSError as error:
-        raise git.failure(str(error)) from None
+class _Last(NamedTuple):
+    """A worktree's last digest, and what it was worked out from."""
+
+    index_hash: bytes
+    oddities: _Oddities
+    inputs_hash: bytes | None
+    """None if a file was too recent for its stamp to be trusted."""
+    tree: str
+    stored: tuple[Stamp | None, ...]
+
+
+_last: dict[Place, _Last] = {}
 
 
 def snapshot(place: Place, leftovers: Leftovers = ()) -> str:
-    """The digest of tracked and untracked files, less ignored ones, caches, leftovers and our own."""
-    try:
-        return _snapshot(place, leftovers)
-    except Refusal:
-        if not os.path.exists(_memo_of(place)):
-            raise
-    with suppress(OSError):  # It may name blobs that git has pruned since.
-        os.unlink(_memo_of(place))
-    return _snapshot(place, leftovers)
+    """The digest of tracked and untracked files, less ignored ones, caches, leftovers and our own.
 
-
-def _snapshot(place: Place, leftovers: Leftovers) -> str:
-    # Starting from the user's index spares git from reading unchanged files.
+    Git compares the worktree with the user's index every time. What differs is hashed again only if
+    the index, or the stamp of one of those files, is not what it was the last time.
+    """
+    last = _last.get(place)
     with private_index(place, place.git_dir and os.path.join(place.git_dir, "index")) as index:
-        listing = "\0" + index.git("ls-files", "-z", "-v", "--stage")
-        index.update("--force-remove", _never_content(place, listing))
-        _reveal_hidden(index, listing)
-        index.git("add", "--update")
-        nested = _add_untracked(index) + re.findall(rf"\0. {GITLINK} [^\t]+\t([^\0]+)", listing)
-        index.put([entry for path in nested if (entry := _nested(place, path))])
-        return without(place, index.git("write-tree"), leftovers)
+        index_hash = _hash(Path(index.file).read_bytes() if os.path.exists(index.file) else b"")
+        oddities = last.oddities if last and last.index_hash == index_hash else _oddities(index)
+        revealed = _reveal(index, oddities)
+        found = _differences(index, oddities.submodules)
+        stamps = _settled_stamps(place, found.edited + found.new)
+        inputs_hash = None if stamps is None else _hash(ascii((index_hash, revealed, found, stamps)).encode())
+        if (
+            inputs_hash
+            and last
+            and (inputs_hash, _stored(place, last.tree)) == (last.inputs_hash, last.stored)
+        ):
+            tree = last.tree
+        else:
+            tree = _write_tree(index, found)
+    if len(_last) >= _MAX_WORKTREES:
+        _last.clear()
+    _last[place] = _Last(index_hash, oddities, inputs_hash, tree, _stored(place, tree))
+    return without(place, tree, leftovers)
 
 
 def committed(place: Place, commit: str, leftovers: Leftovers = ()) -> str:
     """The digest that a clean checkout of `commit` has."""
-    with private_index(place) as index:
-        index.git("read-tree", commit)
-        index.update("--force-remove", _never_content(place, index.git("ls-files", "-z", "--stage")))
-        return without(place, index.git("write-tree"), leftovers)
+    tree = git.run(place, "rev-parse", "--verify", f"{commit}^{{tree}}")
+    if strays := _never_content_of(place, tree):
+        tree = amended(place, tree, strays, [])
+    return without(place, tree, leftovers)
 
 
 def without(place: Place, tree: str, leftovers: Leftovers) -> str:
     """`tree` less each leftover that still holds what the check wrote."""
     known = set(leftovers)
     found = [e.path for e in entries(place, tree, [path for path, _ in known]) if (e.path, e.blob) in known]
-    if not found:
-        return tree
-    with private_index(place) as index:
-        index.git("read-tree", tree)
-        index.update("--force-remove", found)
-        return index.git("write-tree")
+    return amended(place, tree, found, []) if found else tree
 
 
 def entries(place: Place, tree: str, paths: Iterable[str]) -> list[Entry]:
@@ -159,85 +139,123 @@ def entries(place: Place, tree: str, paths: Iterable[str]) -> list[Entry]:
 
 def changes(place: Place, old: str | None, new: str) -> list[Change]:
     """What differs between two commits or trees. A rename is a deletion and an addition."""
-    fields = git.split(
-        git.run(place, *git.DIFF, "-z", "--name-status", old or committed(place, "--empty"), new)
-    )
+    if old == new:
+        return []
+    fields = git.split(git.run(place, *git.DIFF, "-z", "--name-status", old or _empty_tree(place), new))
     found = map(Change, fields[::2], fields[1::2])
     # A commit may hold what no digest does, and that is no deletion.
     return [change for change in found if change.status != "D" or is_content(place, change.path)]
 
 
 def diff(place: Place, old: str | None, new: str, paths: tuple[str, ...] = ()) -> str:
-    patch = git.run(place, *git.DIFF, "--patch", committed(place, old or "--empty"), new, "--", *paths)
-    return os.fsencode(patch).decode(errors="replace")
+    base = committed(place, old) if old else _empty_tree(place)
+    return os.fsencode(git.run(place, *git.DIFF, "--patch", base, new, "--", *paths)).decode(errors="replace")
 
 
 def is_content(place: Place, path: str) -> bool:
-    return not within(_own(place), path) and set(path.split("/")).isdisjoint(TOOL_CACHES)
+    return not f"{path}/".startswith(_own(place)) and TOOL_CACHES.isdisjoint(path.split("/"))
 
 
 @cache
 def _own(place: Place) -> tuple[str, ...]:
-    return (*OWN_FOLDERS, os.path.relpath(place.state, place.root))
+    return tuple(f"{folder}/" for folder in (*OWN_FOLDERS, os.path.relpath(place.state, place.root)))
 
 
-def _never_content(place: Place, listing: str) -> list[str]:
-    """The caches and files of our own in an index listing."""
-    if not any(name in listing for name in (*_own(place), *TOOL_CACHES)):
-        return []
-    paths = (line.partition("\t")[2] for line in git.split(listing))
+def _empty_tree(place: Place) -> str:
+    return git.run(place, "mktree")
+
+
+def _hash(data: bytes) -> bytes:
+    return hashlib.sha256(data).digest()
+
+
+@lru_cache(16)
+def _never_content_of(place: Place, tree: str) -> list[str]:
+    paths = git.split(git.run(place, "ls-tree", "-rz", "--name-only", tree))
     return [path for path in paths if not is_content(place, path)]
 
 
-def _reveal_hidden(index: Index, listing: str) -> None:
-    """Clear the flags by which a user tells git not to look at a file."""
-    place = index.place
-    assumed = re.findall(r"\0[a-z] [^\t]+\t([^\0]+)", listing)
-    skipped = re.findall(r"\0[Ss] [^\t]+\t([^\0]+)", listing)
+def _oddities(index: Index) -> _Oddities:
+    listing = "\0" + index.git("ls-files", "-z", "-v", "--stage")
+
+    def paths(tag_and_mode: str) -> list[str]:
+        return re.findall(rf"\0{tag_and_mode}[^\t]+\t([^\0]+)", listing)
+
+    def content(tag_and_mode: str) -> list[str]:
+        return [path for path in paths(tag_and_mode) if is_content(index.place, path)]
+
+    never_content = [path for path in paths("") if not is_content(index.place, path)]
+    return _Oddities(never_content, content("[a-z]"), content("[Ss]"), content(f". {GITLINK}"))
+
+
+def _reveal(index: Index, oddities: _Oddities) -> list[str]:
+    """Drop what is never content, and clear the flags by which a user tells git not to look at a file.
+
+    Returns the skipped files that now count.
+    """
+    place, skipped = index.place, oddities.skipped
     if skipped and git.run(place, "config", "--bool", "--default=false", "core.sparseCheckout") == "true":
         # A file outside a sparse checkout is absent without having been deleted.
         skipped = [path for path in skipped if os.path.lexists(os.path.join(place.root, path))]
-    removed = set(_never_content(place, listing))
-    index.update("--no-assume-unchanged", [path for path in assumed if path not in removed])
-    index.update("--no-skip-worktree", [path for path in skipped if path not in removed])
+    index.remove(oddities.never_content)
+    index.update("--no-assume-unchanged", oddities.assumed_unchanged)
+    index.update("--no-skip-worktree", skipped)
+    return skipped
 
 
-def _add_untracked(index: Index) -> list[str]:
-    """Add untracked files, and return the repositories nested among them."""
-    caches = (f"--exclude={name}" for name in TOOL_CACHES)
-    others = git.split(index.git("ls-files", "-z", "--others", "--exclude-standard", *caches))
-    own = _own(index.place)
-    paths = [path for path in others if not (path.startswith(own) and within(own, path))]
-    files = [path for path in paths if not path.endswith("/")]
-    if len(files) < MANY_UNTRACKED:
-        index.add(files)
-    else:
-        index.git("update-index", "-z", "--index-info", fields=_remembered(index.place, files))
-    return [path.removesuffix("/") for path in paths if path.endswith("/")]
-
-
-def _remembered(place: Place, files: list[str]) -> list[str]:
-    """Index entries for untracked files. An index of their own spares git from reading the unchanged ones."""
-    kept = _memo_of(place)
-    with private_index(place, kept) as memo:
-        memo.update("--force-remove", list(set(git.split(memo.git("ls-files", "-z"))).difference(files)))
-        memo.add(files)
-        with suppress(OSError):  # Looking at a project must not create its state folder.
-            os.replace(shutil.copy2(memo.file, f"{kept}.{os.urandom(4).hex()}"), kept)
-        return git.split(memo.git("ls-files", "-z", "--stage"))
-
-
-def _memo_of(place: Place) -> str:
-    return os.path.join(place.state, "run", f"untracked-{text_hash(ascii(place.root))[:12]}")
+def _differences(index: Index, submodules: list[str]) -> _Differences:
+    place, found, repositories = index.place, _Differences([], [], [], []), list(submodules)
+    for line in git.split(index.git(*_STATUS)):
+        in_worktree, path = line[1], line[3:]
+        if in_worktree == " " or not is_content(place, path):
+            continue
+        if path.endswith("/"):
+            repositories.append(path.removesuffix("/"))
+        elif in_worktree == "?":
+            found.new.append(path)
+        else:
+            # In a conflict, D tells what one side did, and not what is on disk.
+            is_deleted = in_worktree == "D" and line[0] not in "UD"
+            (found.deleted if is_deleted else found.edited).append(path)
+            repositories.append(path)  # One may have taken the file's place.
+    found.nested.extend(entry for path in dict.fromkeys(repositories) if (entry := _nested(place, path)))
+    return found
 
 
 def _nested(place: Place, path: str) -> Entry | None:
     """A nested repository counts as its commit while it is clean, and else as its own digest."""
     root = os.path.join(place.root, path)
-    if not os.path.exists(os.path.join(root, ".git")):
+    if not os.path.exists(os.path.join(root, ".git")) or os.path.realpath(root) != root:
         return None
     inner = locate(root)
     if inner.common_dir == place.common_dir:
         return None  # Another worktree of this project, where a host keeps a peer's work.
     tree, commit = snapshot(inner), git.head(inner)
     return Entry(GITLINK, commit if commit and committed(inner, commit) == tree else tree, path)
+
+
+def _settled_stamps(place: Place, files: list[str]) -> list[Stamp | None] | None:
+    """None if a file is so new that another write could fall in the same tick of the filesystem's clock."""
+    now_ns = time.time_ns()
+    stamps = [stamp(f"{place.root}/{file}") for file in files]
+    for _, changed_ns in filter(None, stamps):
+        tick_ms = 20 if changed_ns % 10**9 else 2000  # Some filesystems keep whole seconds only.
+        if changed_ns > now_ns - tick_ms * 10**6:
+            return None
+    return stamps
+
+
+def _stored(place: Place, tree: str) -> tuple[Stamp | None, ...]:
+    """Changes if git may have pruned the tree, which no ref keeps."""
+    return tuple(stamp(f"{place.common_dir}/objects/{name}") for name in (f"{tree[:2]}/{tree[2:]}", "pack"))
+
+
+def _write_tree(index: Index, found: _Differences) -> str:
+    index.remove(found.deleted)
+    if len(found.new) < untracked.MANY:
+        index.add(found.edited + found.new)
+    else:
+        index.add(found.edited)
+        untracked.add(index, found.new)
+    index.put(found.nested)
+    return index.git("write-tree")

@@ -24,6 +24,11 @@ _ALWAYS = {
 DIFF = ("-c", "core.quotePath=false", "diff-tree", "-r", "--no-renames", "--ignore-submodules=none")
 NO_HOOKS = ("-c", "core.hooksPath=/dev/null")
 """Hooks are code that the user did not approve as a check, and would run outside any sandbox."""
+FETCH = (*NO_HOOKS, "fetch", "--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules")
+
+
+def settings(*assignments: str) -> tuple[str, ...]:
+    return tuple(word for assignment in assignments for word in ("-c", assignment))
 
 
 def attempt(

@@ -2,7 +2,7 @@
 
 import os
 
-from goalroom.core.paths import listed, overlap
+from goalroom.core.paths import listed, overlapping
 from goalroom.core.refusal import LATER, Refusal
 from goalroom.workspace import content, git, worktrees
 from goalroom.workspace.place import Place
@@ -10,7 +10,7 @@ from goalroom.workspace.place import Place
 # The user's settings could otherwise stash their work, ask for a passphrase or reuse an old resolution.
 _MERGE = (
     *git.NO_HOOKS,
-    *("-c", "rerere.enabled=false", "-c", "maintenance.auto=false"),
+    *git.settings("rerere.enabled=false", "maintenance.auto=false"),
     *("merge", "--quiet", "--no-edit", "--no-autostash", "--no-overwrite-ignore", "--no-gpg-sign"),
     *("--no-squash", "--commit", "--no-verify-signatures"),
 )
@@ -37,29 +37,24 @@ def advance(place: Place, branch: str, old: str, new: str) -> None:
         raise Refusal("branch_moved", f"{branch} moved while the checks ran.", "Apply again.", LATER)
     if worktrees.branch_of(place) != branch:
         # Unlike update-ref, fetch refuses a branch that is checked out elsewhere or is being rebased.
-        git.run(
-            place,
-            *git.NO_HOOKS,
-            "fetch",
-            "--quiet",
-            "--no-write-fetch-head",
-            ".",
-            f"{new}:refs/heads/{branch}",
-        )
+        git.run(place, *git.FETCH, ".", f"{new}:refs/heads/{branch}")
         return
-    require_clear(place, branch, old, new)
+    _require_clear(place, old, new)
     git.run(place, *_MERGE, "--ff-only", new)
 
 
 def require_clear(place: Place, branch: str, old: str, new: str) -> None:
     """Refuse if going from `old` to `new` would write over something uncommitted, even a deletion."""
-    if worktrees.branch_of(place) != branch:
-        return
+    if worktrees.branch_of(place) == branch:
+        _require_clear(place, old, new)
+
+
+def _require_clear(place: Place, old: str, new: str) -> None:
     incoming = content.changes(place, old, new)
     local = [path for _, path in content.changes(place, "HEAD", content.snapshot(place))]
     local += git.split(git.run(place, "diff-index", "--cached", "--name-only", "-z", "HEAD"))
     local += [path for status, path in incoming if status == "A" and _is_file(place, path)]
-    if at_risk := {path for path in local for change in incoming if overlap(path, change.path)}:
+    if at_risk := overlapping(local, [path for _, path in incoming]):
         raise Refusal(
             "uncommitted_work",
             f"The merge would overwrite uncommitted work in {listed(at_risk)}.",

@@ -5,6 +5,9 @@ from typing import NamedTuple
 
 from goalroom.core.refusal import Refusal
 
+Stamp = tuple[int, int]
+"""A file's inode and the time of its last change, which a program cannot set back."""
+
 
 class Place(NamedTuple):
     root: str
@@ -65,3 +68,12 @@ def as_stored(path: str, stored: str = "/") -> str:
                 name = next((other for other in names if other.casefold() == name.casefold()), name)
         stored = os.path.join(stored, name)
     return stored
+
+
+def stamp(path: str) -> Stamp | None:
+    """Changes when the file is written, even with the same bytes."""
+    try:
+        status = os.lstat(path)
+    except OSError:
+        return None
+    return status.st_ino, status.st_ctime_ns

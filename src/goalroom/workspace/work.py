@@ -8,7 +8,8 @@ from goalroom.core.ownership.pools import Delta
 from goalroom.core.paths import listed
 from goalroom.core.refusal import Refusal
 from goalroom.workspace import content, git
-from goalroom.workspace.content import GITLINK, Entry, Leftovers
+from goalroom.workspace.content import GITLINK, Leftovers
+from goalroom.workspace.index import Entry, amended
 from goalroom.workspace.place import Place, locate
 
 LINK = "120000"
@@ -24,7 +25,8 @@ class Work(NamedTuple):
 
 def in_worktree(place: Place, target: str, leftovers: Leftovers) -> Work:
     """All that this worktree holds and `target` does not, committed or not."""
-    parents = tuple(filter(None, (git.head(place), git.commit_of(place, "MERGE_HEAD"))))
+    merging = git.commit_of(place, "MERGE_HEAD") if os.path.exists(f"{place.git_dir}/MERGE_HEAD") else None
+    parents = tuple(filter(None, (git.head(place), merging)))
     base, tree = _base(place, target, parents), content.snapshot(place)
     deltas = (delta for delta in _deltas(place, base, tree) if content.is_content(place, delta.path))
     return Work(base, parents, tuple(delta for delta in deltas if (delta.path, delta.blob) not in leftovers))
@@ -36,6 +38,8 @@ def in_commit(place: Place, target: str, commit: str) -> Work:
 
 
 def _base(place: Place, target: str, parents: tuple[str, ...]) -> str:
+    if parents == (target,):
+        return target
     if base := git.attempt(place, "merge-base", target, *parents).stdout.decode().strip():
         return base
     raise Refusal(
@@ -79,14 +83,14 @@ def _follow(place: Place, tree: str, link: str) -> str:
 
 def commit(place: Place, work: Work, message: str) -> str:
     """Commit a worktree's work, which its worker's sandbox may not allow. No file is written."""
+    if not work.deltas and work.parents == (work.base,):
+        return work.base
     _require_resolved(place)
     _require_committed_submodules(place, work)
     # Built from the diff alone, so that the commit holds nothing that ownership was not checked on.
-    with content.private_index(place) as index:
-        index.git("read-tree", work.base)
-        index.update("--force-remove", [delta.path for delta in work.deltas if not delta.blob])
-        index.put([Entry(delta.mode, delta.blob, delta.path) for delta in work.deltas if delta.blob])
-        tree = index.git("write-tree")
+    removed = [delta.path for delta in work.deltas if not delta.blob]
+    added = [Entry(delta.mode, delta.blob, delta.path) for delta in work.deltas if delta.blob]
+    tree = amended(place, work.base, removed, added)
     head, *merging = work.parents
     if not merging and tree == git.run(place, "rev-parse", f"{head}^{{tree}}"):
         return head

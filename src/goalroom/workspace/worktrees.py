@@ -23,9 +23,9 @@ def folder(place: Place) -> str:
 
 def branch_of(place: Place) -> str | None:
     """The branch that is checked out, if it has a commit."""
-    done = git.attempt(place, "symbolic-ref", "--quiet", "HEAD")
-    name = os.fsdecode(done.stdout).strip().removeprefix("refs/heads/")
-    return name if name and git.head(place) else None
+    done = git.attempt(place, "rev-parse", "--verify", "--quiet", "--symbolic-full-name", "HEAD")
+    ref = os.fsdecode(done.stdout).removesuffix("\n")
+    return ref.removeprefix("refs/heads/") if ref.startswith("refs/heads/") else None
 
 
 def tip(place: Place, branch: str) -> str:
@@ -82,7 +82,7 @@ def _is_merged(place: Place, seat: str, root: str, target: str, leftovers: conte
             return False
         if content.snapshot(tree, leftovers) != content.committed(tree, "HEAD", leftovers):
             return False
-    return all(git.is_ancestor(place, commit, merged) for commit in commits if commit)
+    return all(git.is_ancestor(place, commit, merged) for commit in set(commits) - {merged} if commit)
 
 
 def retire(place: Place, seat: str, root: str, target: str, leftovers: content.Leftovers) -> bool:
