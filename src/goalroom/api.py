@@ -10,7 +10,7 @@ from goalroom.ops.base.results import Result
 from goalroom.ops.base.session import Session
 from goalroom.ops.coordination import board, goal_room, handoff, notices, requests, waits
 from goalroom.ops.ownership import merges, pools
-from goalroom.ops.planning import delegation, goals, resolving, todos
+from goalroom.ops.planning import delegation, goals, resolving, returning, starting, todos
 from goalroom.ops.post import messages
 from goalroom.ops.proof import certificates, readiness
 from goalroom.ops.review import checks, completion, gate, packets, reviews
@@ -61,8 +61,8 @@ class Goalroom:
     update_goal = completion.update_goal
 
     link_goal_todo_delegation = delegation.link_goal_todo_delegation
-    start_goal_todo = delegation.start_goal_todo
-    return_goal_todo_claim = delegation.return_goal_todo_claim
+    start_goal_todo = starting.start_goal_todo
+    return_goal_todo_claim = returning.return_goal_todo_claim
 
     get_status = gate.get_status
     get_hud = gate.get_hud

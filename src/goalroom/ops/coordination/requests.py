@@ -39,8 +39,8 @@ from goalroom.ops.coordination.goal_room import (
     superior,
     superiors,
 )
-from goalroom.ops.planning.delegation import oracles_of
 from goalroom.ops.review import roots
+from goalroom.ops.review.oracles import oracles_of
 from goalroom.store.tables.goal_room import POSTS, REQUESTS
 from goalroom.store.tables.goals import ATTEMPTS
 

@@ -22,11 +22,11 @@ from goalroom.ops.base.declare import Request, query
 from goalroom.ops.base.results import Result
 from goalroom.ops.coordination import board_state
 from goalroom.ops.coordination.goal_room import superior
-from goalroom.ops.planning.delegation import oracles_of
 from goalroom.ops.planning.plan import first_in
 from goalroom.ops.post.messages import open_questions
 from goalroom.ops.review import obstacles
 from goalroom.ops.review.gate import gate_of
+from goalroom.ops.review.oracles import oracles_of
 from goalroom.store.tables.board import BOUNDARIES
 from goalroom.store.tables.goal_room import REQUESTS
 from goalroom.store.tables.goals import ATTEMPTS, GOALS, TODOS

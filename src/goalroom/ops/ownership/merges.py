@@ -46,8 +46,9 @@ from goalroom.ops.base.session import need_seat
 from goalroom.ops.base.targets import Name, OfGoal
 from goalroom.ops.ownership import applying, owning
 from goalroom.ops.ownership.pools import Member, check_parent, need_assignment
-from goalroom.ops.planning import delegation
+from goalroom.ops.planning import returning
 from goalroom.ops.review import independence, roots
+from goalroom.ops.review.oracles import oracles_of
 from goalroom.store.tables.goals import GOALS, TODOS
 from goalroom.store.tables.pools import ASSIGNMENTS, CANDIDATES, POOLS
 
@@ -60,7 +61,7 @@ class Submit(Request, frozen=True):
     summary: Text | None = None
     validation_commands: Annotated[Lines, UNLISTED] | None = None
     risk_level: Annotated[Risk, UNLISTED] | None = None
-    commit: delegation.Commit | None = None
+    commit: returning.Commit | None = None
 
 
 class Submitted(Result):
@@ -77,7 +78,7 @@ def submit_merge(call: Call, request: Submit) -> Submitted:
     goal = tx.need(GOALS, own.goal_id)
     if bool(request.commit) == bool(own.root):
         raise invalid(
-            "commit", "A worker names a commit if, and only if, it has its own clone.", delegation.ELSEWHERE
+            "commit", "A worker names a commit if, and only if, it has its own clone.", returning.ELSEWHERE
         )
     if own.root and not owning.require_owned(call, own, own.root):
         tx.put(ASSIGNMENTS, replace(own, unmerged_todos=()))
@@ -107,7 +108,7 @@ def submit_merge(call: Call, request: Submit) -> Submitted:
         candidate = replace(candidate, commit=_commit(call, own, own.root, todos))
         candidate = applying.inspect(call, candidate)
     else:
-        candidate = replace(candidate, commit=delegation.need_commit(call, request.commit or ""))
+        candidate = replace(candidate, commit=returning.need_commit(call, request.commit or ""))
 
     if earlier and earlier.status in PENDING and _is_same(earlier, candidate):
         return Submitted(earlier.id, earlier.status, earlier.commit, earlier.risks)
@@ -139,7 +140,7 @@ def _store(call: Call, candidate: Candidate, text: str | None) -> None:
     parent = need_seat(call.tx, candidate.seat).parent
     readers = {
         "queued": [parent],
-        "needs_oracle": [parent, *delegation.oracles_of(call, parent)],
+        "needs_oracle": [parent, *oracles_of(call, parent)],
         "rejected": [parent, candidate.seat],
     }
     for reader in readers.get(candidate.status, []):

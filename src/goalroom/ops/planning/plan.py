@@ -5,16 +5,16 @@ from typing import Protocol
 
 from goalroom.core.cas import Cas
 from goalroom.core.plan_text import tidy
-from goalroom.core.planning import dependencies, goals, todos
+from goalroom.core.planning import dependencies, goals, todos, transitions
 from goalroom.core.planning.goals import Goal
 from goalroom.core.planning.todos import PARENT_RANK, Queue, Todo, Tree
 from goalroom.core.records import replace
 from goalroom.core.refusal import Refusal
 from goalroom.core.review.authorship import Author
-from goalroom.core.review.checks import InheritedCheck
+from goalroom.core.review.checks import InheritedCheck, Waiver
 from goalroom.ops.base import targets
 from goalroom.ops.base.call import Call
-from goalroom.store.tables.goals import AUTHORS, DEPENDENCIES, INHERITED_CHECKS, TODOS, TREES
+from goalroom.store.tables.goals import AUTHORS, DEPENDENCIES, INHERITED_CHECKS, TODOS, TREES, WAIVERS
 from goalroom.store.transaction import Transaction
 
 
@@ -78,6 +78,13 @@ class Plan:
             self.tx.put(DEPENDENCIES, todos.Dependency(on_id, todo.id))
         waiting = sum(on.is_open for on in wanted.values()) + any(up.waiting for up in self._parent(todo))
         return self.save(todo, replace(todo, depends_on=tuple(wanted), waiting=waiting))
+
+    def allow_weakening(self, old: Todo, new: Todo) -> None:
+        """Only the user may ask less of a sealed TODO, and reviewers are told that they did."""
+        for term in transitions.weakened(old, new):
+            if not self.call.caller.is_user:
+                raise transitions.only_user_may(old, f"weaken its {term}", f"goalroom todo edit {old.path}")
+            self.tx.put(WAIVERS, Waiver(self.goal.id, old.path, term))
 
     def credit(self, todo: Todo) -> Todo:
         """The TODO with the caller among its authors, as the caller now is among the goal's."""

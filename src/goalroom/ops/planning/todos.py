@@ -8,11 +8,11 @@ from msgspec import Meta, field
 from goalroom.core.cas import Cas
 from goalroom.core.hashing import trim
 from goalroom.core.plan_text import shorten, tidy
-from goalroom.core.planning import todos, transitions
+from goalroom.core.planning import todos
 from goalroom.core.planning.todos import CLOSED, Owner, Policy, Priority, Todo, TodoStatus
 from goalroom.core.records import replace
 from goalroom.core.refusal import Refusal, invalid
-from goalroom.core.review.checks import Waiver, check_runnable
+from goalroom.core.review.checks import check_runnable
 from goalroom.core.seats import ANYONE, PLANNERS
 from goalroom.ops.base import targets
 from goalroom.ops.base.call import Call
@@ -22,7 +22,7 @@ from goalroom.ops.base.targets import Name, OfTodo, OnGoal, OnTodo, Scope, TodoR
 from goalroom.ops.planning.goals import Summary, Titled
 from goalroom.ops.planning.plan import Plan
 from goalroom.ops.review import roots
-from goalroom.store.tables.goals import TODOS, WAIVERS
+from goalroom.store.tables.goals import TODOS
 from goalroom.workspace.paths import normalise
 
 Refs = Annotated[list[Name], Meta(max_length=512)]
@@ -187,7 +187,7 @@ def update_goal_todo(call: Call, request: UpdateTodo) -> Updated:
     if request.title is not None:
         new = replace(new, title=todos.clean_title(request.title))
     if old.sealed or old.asks_user:
-        _record_weakening(plan, old, new)
+        plan.allow_weakening(old, new)
     if not old.is_open:
         roots.require_evidence(
             call, call.place.root, plan.goal, set(new.evidence_refs) - set(old.evidence_refs)
@@ -198,13 +198,6 @@ def update_goal_todo(call: Call, request: UpdateTodo) -> Updated:
         new = plan.depend(new, request.depends_on)
     call.tx.about = f"TODO {old.path} {'edited' if new != old else 'unchanged'}"
     return Updated(old.id, old.path, new != old, plan.tree.revision)
-
-
-def _record_weakening(plan: Plan, old: Todo, new: Todo) -> None:
-    for term in transitions.weakened(old, new):
-        if not plan.call.caller.is_user:
-            raise transitions.only_user_may(old, f"weaken its {term}", f"goalroom todo edit {old.path}")
-        plan.tx.put(WAIVERS, Waiver(plan.goal.id, old.path, term))
 
 
 class TodoRow(TodoRef):

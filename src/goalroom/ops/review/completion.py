@@ -17,11 +17,11 @@ from goalroom.ops.base.declare import Lines, Text, mutation
 from goalroom.ops.base.results import Result
 from goalroom.ops.base.targets import Name, OnGoal, payload
 from goalroom.ops.ownership import owning
-from goalroom.ops.planning.delegation import oracles_of
 from goalroom.ops.planning.goals import GoalChanged, own_goal, store_goal
 from goalroom.ops.planning.plan import credit_goal
 from goalroom.ops.proof import freezing
 from goalroom.ops.review import independence, obstacles, roots, verifying
+from goalroom.ops.review.oracles import oracles_of
 from goalroom.store.times import timestamp
 
 

@@ -17,7 +17,7 @@ from goalroom.ops.base.call import Call
 from goalroom.ops.base.declare import TERSE, UNLISTED, Id, Lines, mutation
 from goalroom.ops.base.results import Result
 from goalroom.ops.base.targets import Name, OnGoal, payload
-from goalroom.ops.planning.delegation import need_attempt
+from goalroom.ops.planning.returning import need_attempt
 from goalroom.ops.review import independence, roots, settling
 from goalroom.ops.review.settling import ClaimRule, Composition
 from goalroom.store.tables.goals import ATTEMPTS, TODOS
