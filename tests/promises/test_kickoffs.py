@@ -1,8 +1,9 @@
 """A kickoff stays bounded, whatever goes into it."""
 
 from goalroom.core.records import replace
+from goalroom.core.teamwork.teams import Job
 from goalroom.team import roster
-from goalroom.team.launcher import Job, Launcher
+from goalroom.team.launcher import Launcher
 from tests.support import refused
 
 

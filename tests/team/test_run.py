@@ -36,7 +36,10 @@ def test_one_command_ends_in_a_reviewed_merge(scripted, project, tmux):
     assert scripted.notes("ann", "start")[0]["cwd"] == f"{project.root}.goalroom/ann"
     assert len(project.git("worktree", "list").splitlines()) == 1
     until(lambda: not survivors())
-    assert "complete" in project.cli(*RESUME).stdout
+    project.git("switch", "-qc", "other")
+    again = project.cli(*RESUME).stdout
+    assert "nothing to resume" in again
+    assert "merged" not in again
 
 
 def test_changes_that_pass_alone_and_fail_together_stop_at_the_merge(scripted, project):
@@ -83,7 +86,7 @@ def test_a_run_killed_outright_takes_its_agents_along_and_resumes(scripted, proj
 
 
 def test_ctrl_c_pauses_the_goal_and_leaves_no_process(scripted, project):
-    scripted.describe(TWO_FILES[:1], quirks={"ann": "hangs"})
+    scripted.describe(TWO_FILES[:1], quirks={"ann": "hangs"}, name="exporters")
     run = scripted.start()
     scripted.hanging("ann")
     assert "team_running" in project.cli(*RESUME, code=1).stderr
@@ -94,6 +97,7 @@ def test_ctrl_c_pauses_the_goal_and_leaves_no_process(scripted, project):
     assert not survivors()
     assert project.user.get_goal().status == "paused"
     assert [need["settle"] for need in project.call("get_waits")["needsYou"]] == ["goalroom run --resume"]
+    assert [need["settle"] for need in scripted.status()["needsYou"]] == ["goalroom run --resume"]
     project.git("switch", "-qc", "hotfix")
     assert "git switch main" in project.cli(*RESUME, code=1).stderr
     project.git("switch", "-q", "main")
@@ -200,7 +204,9 @@ def test_a_spent_token_budget_ends_the_run_even_if_told_to_wait(scripted, projec
     scripted.hanging("ann")
     project.user.account_turn(tokens=1000)
     assert run.wait(60) == 3
-    assert "budget_limited" in run.stdout.read()
+    said = run.stdout.read()
+    assert "budget_limited" in said
+    assert "goal resume" not in said
     assert not survivors()
 
 

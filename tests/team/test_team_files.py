@@ -8,10 +8,10 @@ import subprocess
 import pytest
 
 from goalroom.core.records import replace
-from goalroom.core.teamwork.teams import Member, check_launchable
+from goalroom.core.teamwork.teams import Job, Member, check_launchable
 from goalroom.ops.base.declare import declared
 from goalroom.team import roster
-from goalroom.team.launcher import Job, Launcher
+from goalroom.team.launcher import Launcher
 from tests.support import GOALROOM, REPOSITORY, refused
 
 LEAD = 'host = "claude"\n[seats.lead]\n'
@@ -153,7 +153,9 @@ def test_a_secret_is_refused_and_not_repeated(secret):
 def test_talk_of_secrets_is_not_a_secret(scripted, project, text):
     team = roster.from_file(project.user.session.place, str(scripted.file))
     team = replace(team, headless=True)
-    assert Launcher(project.user.session, team, Job(text, ("true",)), supervised=True).objective == text
+    assert (
+        Launcher(project.user.session, team, Job(text, ("true",)), supervised=True).outset.objective == text
+    )
 
 
 def test_nothing_starts_or_is_stored_until_all_is_well_and_the_user_agrees(scripted, project, scratch):

@@ -72,7 +72,7 @@ def test_up_twice_makes_one_team_and_fills_an_empty_seat(scripted, project):
 def test_down_touches_only_its_own_team(scripted, project):
     scripted.describe([], name="team-2", seats={"lead": WAITS, "oracle": WAITS})
     up(scripted)
-    assert "No agent of team was running" in project.cli("team down").stdout
+    assert "No agent was running" in project.cli("team down --name team").stdout
     assert "seat_taken" in up(scripted, "--name", "team", code=1).stderr
 
     scripted.file.write_text(f"[seats.boss]\nrole='lead'\ncommand={WAITS['command']}")

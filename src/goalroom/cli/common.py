@@ -69,9 +69,7 @@ def run(operation: Operation[P, R], *args: P.args, **arguments: P.kwargs) -> R:
     }
     given = {name: value for name, value in arguments.items() if value is not None}
     with progress_line():
-        result = session().call(operation.name, target | given)
-    assert isinstance(result, operation.result)
-    return result
+        return session().ask(operation, **(target | given))
 
 
 @contextmanager

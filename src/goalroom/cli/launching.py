@@ -1,23 +1,14 @@
-"""What `run` and `team up` share: the options that describe a team, and asking before it starts."""
+"""What `run` and `team up` share: the options that describe a team and its job."""
 
-import sys
-from collections import defaultdict
-from collections.abc import Iterator
 from typing import Any
 
 import click
 
 from goalroom.cli.common import F, plain, session
-from goalroom.core.paths import listed
-from goalroom.core.plan_text import shorten, tidy
+from goalroom.core.plan_text import tidy
 from goalroom.core.records import replace
-from goalroom.core.refusal import Refusal
-from goalroom.core.teamwork.teams import DEFAULT_NAME, MAX_WORKERS, Team, check_team, check_team_name
-from goalroom.team import roster
+from goalroom.core.teamwork.teams import MAX_WORKERS, Job, Team, check_team, check_team_name
 from goalroom.team.crew import Crew
-from goalroom.team.launcher import Job, Launcher
-from goalroom.team.recipes import RECIPES
-from goalroom.workspace import content, worktrees
 
 _HOST = "HOST[:MODEL]"
 _OPTIONS = (
@@ -55,13 +46,15 @@ def name_option(command: F) -> F:
             check_team_name(name)
         return name
 
-    return click.option("--name", metavar="TEAM", callback=check, help=f"The team's name. [{DEFAULT_NAME}]")(
+    return click.option("--name", metavar="TEAM", callback=check, help="Which team, if there are several.")(
         command
     )
 
 
 def choose_team(options: dict[str, Any], *, reuse: bool) -> Team:
     """The team that the options describe. If they describe none and `reuse` is set, the last one launched."""
+    from goalroom.team import roster  # It loads the hosts, which only a launch needs.
+
     flags = [options[name] for name in ("workers", "host", "lead", "oracle")]
     has_flags, name = any(flag is not None for flag in flags), options["name"]
     if options["file"] and has_flags:
@@ -69,7 +62,7 @@ def choose_team(options: dict[str, Any], *, reuse: bool) -> Team:
     if options["file"]:
         team = roster.from_file(session().place, options["file"])
     else:
-        last = Crew(session(), name or DEFAULT_NAME).view().team if reuse and not has_flags else None
+        last = Crew.called(session(), name).view().team if reuse and not has_flags else None
         team = last or roster.from_flags(*flags)
     headless = team.headless if options["headless"] is None else options["headless"]
     team = replace(
@@ -83,54 +76,6 @@ def choose_job(objective: str | None, options: dict[str, Any]) -> Job:
     return Job(objective, **{name: options[name] for name in Job._fields[1:]})
 
 
-def get_consent(launcher: Launcher, *, yes: bool) -> None:
-    click.echo("\n".join(_terms(launcher)), err=True)
-    if yes:
-        return
-    if not sys.stdin.isatty():
-        message = "There is no terminal to ask, and nothing was started."
-        raise Refusal("consent_required", message, "Pass --yes to accept these terms.")
-    click.confirm("Start the team?", abort=True, err=True)
-
-
-def print_warnings(launcher: Launcher) -> None:
-    for warning in launcher.warnings:
+def print_warnings(warnings: list[str]) -> None:
+    for warning in warnings:
         click.echo(plain(warning), err=True)
-
-
-def _terms(launcher: Launcher) -> Iterator[str]:
-    team, place = launcher.team, launcher.session.place
-
-    def line(label: str, text: str) -> str:
-        return f"{click.style(label.ljust(9), bold=True)}{plain(text)}"
-
-    yield line("Goal", shorten(launcher.objective, 200) if launcher.objective else "None yet: tell the lead.")
-    if launcher.checks:
-        commands = ", ".join(f"`{command}`" for command in launcher.checks)
-        yield line("Checks", f"{commands}. These run code that agents wrote, as you.")
-    elif launcher.job.no_checks:
-        yield line("Checks", "None. The work will be merged and completed on review alone.")
-    else:
-        yield line("Checks", "None. Unless you waive that, merges and completion will wait for you.")
-    if launcher.job.checks:
-        yield line("", "They stay approved here until `goalroom check revoke`.")
-    if team.with_role("worker"):
-        yield line("Work", f"In worktrees under {worktrees.folder(place)}, merged into {launcher.branch}.")
-        if changes := content.changes(place, "HEAD", content.snapshot(place)):
-            unseen = listed(path for _, path in changes)
-            yield line("", f"Workers will not see, and no merge will touch, your uncommitted {unseen}.")
-    else:
-        yield line("Work", f"In {place.root}, left uncommitted.")
-    if not team.with_role("oracle"):
-        yield line("Review", "The team has no oracle, so by a subagent of the lead, or by you.")
-
-    groups: defaultdict[tuple[str, str, str], list[str]] = defaultdict(list)
-    for post in launcher.posts.values():
-        member, recipe = post.member, RECIPES[post.member.host]
-        title = f"{recipe.title}, {member.model}" if member.model else recipe.title
-        groups[title, recipe.allows(post), recipe.trusts(post)].append(member.name)
-    for (title, allows, trusts), seats in groups.items():
-        yield f"\n{click.style(', '.join(seats), bold=True)} ({plain(title)})"
-        yield f"  may     {plain(allows)}."
-        yield f"  trusts  {plain(trusts)}."
-    yield "\nThis holds for these launches only. No host's settings are changed.\n"

@@ -3,16 +3,19 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 import click
 
 from goalroom.cli.common import plain, plain_lines
 from goalroom.core.plan_text import shorten
 from goalroom.core.post.mail import render
-from goalroom.core.teamwork.supervision import State
+from goalroom.core.teamwork.supervision import Need, State
 from goalroom.ops.planning.goals import GoalView
 from goalroom.team.crew import Seen
-from goalroom.team.supervisor import Need, Progress
+
+if TYPE_CHECKING:
+    from goalroom.team.supervisor import Progress
 
 _COLOURS: dict[State, str] = {
     "starting": "cyan",
@@ -45,6 +48,10 @@ def seat_lines(seats: Sequence[Seen]) -> Iterator[str]:
         yield f"{about}  {shown}  {plain('; '.join(notes))}".rstrip()
 
 
+def kept_lines(worktrees: Sequence[str]) -> list[str]:
+    return [f"Kept for its unmerged work: {plain(root)}" for root in worktrees]
+
+
 def need_lines(needs: Sequence[Need]) -> Iterator[str]:
     for need in needs:
         yield f"{click.style('!', fg='yellow', bold=True)} {plain(need.what)}."
@@ -52,7 +59,7 @@ def need_lines(needs: Sequence[Need]) -> Iterator[str]:
             yield f"    {plain(need.settle)}"
 
 
-def _news(progress: Progress) -> Iterator[str]:
+def _news(progress: "Progress") -> Iterator[str]:
     for event in progress.view.events:
         if event.about and event.kind not in _UNTOLD:
             at = click.style(time.strftime("%H:%M:%S", time.localtime(event.at / 1000)), dim=True)
@@ -63,7 +70,7 @@ def _news(progress: Progress) -> Iterator[str]:
 
 
 @contextmanager
-def live_view(footer: str) -> Iterator[Callable[[Progress], None]]:
+def live_view(footer: str) -> Iterator[Callable[["Progress"], None]]:
     """Events scroll by on standard error. On a terminal, the seats stay in view beneath them."""
     from rich.console import Console
     from rich.live import Live
@@ -71,7 +78,7 @@ def live_view(footer: str) -> Iterator[Callable[[Progress], None]]:
 
     console = Console(stderr=True, highlight=False)
 
-    def show(progress: Progress) -> None:
+    def show(progress: "Progress") -> None:
         if news := "\n".join(_news(progress)):
             console.print(Text.from_ansi(news), soft_wrap=True)
         if console.is_terminal and (goal := progress.view.goal):

@@ -1,30 +1,28 @@
 """A team's processes on this machine: looking at them, and ending them."""
 
 import os
+import shutil
 import signal
 import time
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
+from goalroom import workspace
+from goalroom.core.refusal import Refusal
 from goalroom.core.teamwork.supervision import Sight, State, state_of
-from goalroom.core.teamwork.teams import Member, Team
+from goalroom.core.teamwork.teams import DEFAULT_NAME, Member, Team
 from goalroom.live import pulse
-from goalroom.ops.base.declare import Operation, R
 from goalroom.ops.base.session import Session
+from goalroom.ops.ownership.pools import clean_pools
+from goalroom.ops.teamwork.authority import check_is_user
 from goalroom.ops.teamwork.teams import SeatFacts, TeamView, get_team
 from goalroom.store import locks
 from goalroom.team import keeper
+from goalroom.team.screens import Tmux
 
 POLL_S = 0.02
 _STOP_S = 4 * keeper.GRACE_S
-
-
-def ask(session: Session, operation: Operation[..., R], **arguments: object) -> R:
-    given = {name: value for name, value in arguments.items() if value is not None}
-    result = session.call(operation.name, given)
-    assert isinstance(result, operation.result)
-    return result
 
 
 def wait_for(condition: Callable[[], object], timeout_s: float) -> bool:
@@ -50,6 +48,26 @@ class Crew:
         self.folder = os.path.join(session.place.state, "run", "teams", name)
         self.supervisor_lock = os.path.join(self.folder, "supervisor")
 
+    @classmethod
+    def called(cls, session: Session, name: str | None) -> "Crew":
+        """With no name, the project's only team."""
+        with suppress(Refusal):  # Its agents can be ended even if the store is damaged.
+            if name is None and (team := session.ask(get_team, scope="local").team):
+                name = team.name
+        return cls(session, name or DEFAULT_NAME)
+
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        """Two launches at once take turns, and the second finds the team up."""
+        descriptor = locks.open_locked(os.path.join(self.folder, "launch"))
+        try:
+            yield
+        finally:
+            os.close(descriptor)
+
+    def worktree_of(self, seat: str) -> str:
+        return os.path.join(workspace.worktrees.folder(self.session.place), seat)
+
     def lock_of(self, seat: str) -> str:
         return os.path.join(self.folder, f"{seat}.lock")
 
@@ -67,7 +85,7 @@ class Crew:
 
     def view(self, goal_id: str | None = None, after: int | None = None) -> TeamView:
         scope = None if goal_id else "local"
-        return ask(self.session, get_team, name=self.name, goal_id=goal_id, scope=scope, after=after)
+        return self.session.ask(get_team, name=self.name, goal_id=goal_id, scope=scope, after=after)
 
     def look(self, team: Team, goal_id: str | None, after: int | None = None) -> tuple[TeamView, list[Seen]]:
         # Locks are read first, so that the view has all that an agent did before it ended.
@@ -95,8 +113,34 @@ class Crew:
     def stop(self, seats: Iterable[str]) -> None:
         _dismiss([self.lock_of(seat) for seat in seats], _STOP_S)
 
-    def stop_supervisor(self) -> None:
+    def stop_all(self) -> None:
+        self.stop(self.running())
+        if shutil.which("tmux"):
+            Tmux(self.session.place.state, self.name).close()
+
+    def take_down(self) -> tuple[list[str], list[str]]:
+        """End the supervisor too. Gives the seats that were running, and the worktrees that are kept."""
+        check_is_user(self.session, "taking a team down")
+        ended = self.running()
         _dismiss([self.supervisor_lock], 2 * _STOP_S)
+        with self.turn():
+            self.stop_all()
+            with suppress(Refusal):  # Then every worktree stays.
+                return ended, self.tidy_worktrees()
+        return ended, []
+
+    def tidy_worktrees(self) -> list[str]:
+        """Once no goal is open, remove the workers' worktrees, and name those kept for unmerged work."""
+        view, place, worktrees = self.view(), self.session.place, workspace.worktrees
+        if view.open_goal or not view.team:
+            return []
+        kept = self.session.ask(clean_pools).kept
+        for worker in view.team.with_role("worker"):  # Those of a team that never had a goal are in no pool.
+            root = self.worktree_of(worker.name)
+            branch = worktrees.branch_of(place) if root not in kept and os.path.isdir(root) else None
+            if branch and not worktrees.retire(place, worker.name, root, branch, ()):
+                kept.append(root)
+        return kept
 
 
 def _dismiss(lock_paths: list[str], patience_s: float) -> None:

@@ -10,27 +10,21 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from goalroom.core.plan_text import some
 from goalroom.core.post.mail import Mail
 from goalroom.core.refusal import LATER, Refusal
 from goalroom.core.teamwork import supervision
-from goalroom.core.teamwork.supervision import Move, Tally
+from goalroom.core.teamwork.supervision import Move, Need, Tally
 from goalroom.ops.planning.goals import GoalView, pause_goal
 from goalroom.ops.teamwork.teams import TeamView, note_move
 from goalroom.store import locks
 from goalroom.team import keeper
-from goalroom.team.crew import Seen, ask
-from goalroom.team.launcher import Launcher, launch_turn, take_down, tidy_worktrees
+from goalroom.team.crew import Crew, Seen, wait_for
+from goalroom.team.launcher import Launcher
 
 TICK_S = 0.25
 _STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 Ending = Literal["complete", "needs_you", "interrupted"]
-
-
-class Need(Struct, frozen=True):
-    what: str
-    settle: str | None = None
 
 
 class Progress(NamedTuple):
@@ -62,8 +56,8 @@ class Supervisor:
         with self._in_charge():
             try:
                 self._session.post.listen()
-                with launch_turn(self._crew):
-                    take_down(self._session, launcher.team.name)
+                with self._crew.turn():
+                    self._crew.stop_all()
                     after = self._crew.view().seq
                     launcher.bring_up()
                 outcome = self._watch(after)
@@ -72,20 +66,20 @@ class Supervisor:
             finally:
                 for number in _STOPS:  # A second Ctrl-C must not leave half a team behind.
                     signal.signal(number, signal.SIG_IGN)
-                take_down(self._session, launcher.team.name)
+                self._crew.stop_all()
                 launcher.screens.close()
             if outcome.status == "interrupted":
                 self._pause("The user interrupted the run.")
             outcome.goal = self._crew.view(launcher.goal_id).goal if launcher.goal_id else None
             if outcome.goal and outcome.goal.status == "complete":
                 outcome.status = "complete"
-            outcome.kept_worktrees = tidy_worktrees(self._session, launcher.team, outcome.goal)
+            outcome.kept_worktrees = self._crew.tidy_worktrees()
         return outcome
 
     @contextmanager
     def _in_charge(self) -> Iterator[None]:
         if not (lock := locks.hold(self._crew.supervisor_lock)):
-            raise already_running()
+            raise _already_running()
         keeper.write_trace(lock, keeper.Trace(os.getpid()))
         before = [signal.signal(number, signal.default_int_handler) for number in _STOPS]
         try:
@@ -106,14 +100,14 @@ class Supervisor:
             is_over = goal is None or goal.status == "complete"
             is_halted = is_over or view.is_halted
             moves = [] if is_halted else [self._tend(seen) for seen in seats]
-            needs = needs_in(view)
-            needs += [self._given_up(seen) for seen, move in zip(seats, moves, strict=False) if move == "ask"]
+            given_up = (seen for seen, move in zip(seats, moves, strict=False) if move == "ask")
+            needs = [*view.needs_you, *map(self._given_up, given_up)]
             self._show(Progress(view, seats, needs, self._session.post.take()))
             if is_over:
                 return Outcome("complete") if goal else Outcome("needs_you", [Need("The goal was cleared")])
             stalled.append(bool(needs) and supervision.is_at_standstill(moves))
             if (is_halted or all(stalled)) and not self._waits_for_user(view):
-                return Outcome("needs_you", needs)
+                return Outcome("needs_you", list(map(_once_down, needs)))
             if time.monotonic() >= deadline:
                 self._pause(spent := f"The run has had its {self._max_minutes:g} minutes")
                 return Outcome("needs_you", [*needs, Need(spent)])
@@ -136,49 +130,30 @@ class Supervisor:
             text = "\n".join(
                 ["The team is waiting for you to:", *lines, "If you cannot, say so as your kickoff says."]
             )
-            ask(self._session, note_move, seat=seat, move=move, text=text)
+            self._session.ask(note_move, seat=seat, move=move, text=text)
         return move
 
     def _given_up(self, seen: Seen) -> Need:
-        seat, tally = seen.member.name, self._tallies[seen.member.name]
-        owed = some((debt.what for debt in seen.facts.debts), 3)
-        if seen.state in ("dead", "mute"):
-            code = seen.sight.exit_code
-            how = (
-                "makes no handshake"
-                if seen.state == "mute"
-                else f"exited with {code}"
-                if code
-                else "was killed"
-            )
-            return Need(
-                f"{seat} {how}, after {_times(tally.restarts, 'restart')}"
-                + (f", and has yet to {owed}" if owed else "")
-            )
-        tries = _times(tally.nudges, "start" if seen.state == "left" else "nudge")
-        state = "keeps leaving" if seen.state == "left" else f"is {seen.state}"
-        return Need(f"{seat} {state}, after {tries}, and has yet to {owed}")
+        seat, owed = seen.member.name, [debt.what for debt in seen.facts.debts]
+        return Need(supervision.why_given_up(seat, seen.sight, seen.state, self._tallies[seat], owed))
 
     def _pause(self, why: str) -> None:
         if self._launcher.goal_id:
             with suppress(Refusal):  # It has completed or halted already.
-                ask(self._session, pause_goal, goal_id=self._launcher.goal_id, pause_reason=why)
+                self._session.ask(pause_goal, goal_id=self._launcher.goal_id, pause_reason=why)
 
 
-def _times(count: int, noun: str) -> str:
-    return f"{count} {noun}" + "s" * (count != 1)
+def _once_down(need: Need) -> Need:
+    """`run --resume` resumes a halted goal too, so that is no step of its own."""
+    return Need(need.what) if need.settle == "goalroom goal resume" else need
 
 
-def needs_in(view: TeamView) -> list[Need]:
-    needs = list(dict.fromkeys(Need(f"You have to {wait.what}", wait.settle) for wait in view.needs_you))
-    if view.team and view.goal and view.goal.reason == "error":
-        head = view.team.head
-        needs.insert(
-            0, Need(f"{head.name}'s model failed: check its sign-in, model name and quota", head.host)
-        )
-    return needs
+def check_free(crew: Crew, *, resuming: bool) -> None:
+    """Resuming replaces the agents of `team up`. Those of a `run` that was killed may still be ending."""
+    if crew.is_supervised or not (resuming or wait_for(lambda: not crew.running(), keeper.GRACE_S)):
+        raise _already_running()
 
 
-def already_running() -> Refusal:
+def _already_running() -> Refusal:
     step = "`goalroom team status` shows it, and `goalroom team down` ends it."
     return Refusal("team_running", "This team is running already.", step, LATER)

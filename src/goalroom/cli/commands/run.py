@@ -1,25 +1,25 @@
-from typing import Any
+from typing import Any, NoReturn
 
 import click
 
 from goalroom.cli.common import json_option, plain, print_json, session, wants_json
+from goalroom.cli.consent import get_consent
 from goalroom.cli.launching import (
     choose_job,
     choose_team,
-    get_consent,
     launch_options,
     name_option,
     print_warnings,
 )
-from goalroom.cli.team_view import goal_line, live_view, need_lines
+from goalroom.cli.team_view import goal_line, kept_lines, live_view, need_lines
 from goalroom.core.refusal import Refusal
 from goalroom.core.teamwork.teams import DEFAULT_NAME
-from goalroom.team.crew import Crew, wait_for
-from goalroom.team.keeper import GRACE_S
+from goalroom.team.crew import Crew
 from goalroom.team.launcher import Launcher
-from goalroom.team.supervisor import Ending, Outcome, Supervisor, already_running
+from goalroom.team.supervisor import Ending, Outcome, Supervisor, check_free
 
 EXIT_CODES: dict[Ending, int] = {"complete": 0, "needs_you": 3, "interrupted": 130}
+_PROOF = "`goalroom certificate` prints the proof."
 
 
 @click.command()
@@ -44,29 +44,19 @@ def command(objective: str | None, max_minutes: float, wait: bool, resume: bool,
     """
     if resume == (objective is not None):
         raise click.UsageError("Give either an objective or --resume.")
+    if resume and not (view := Crew.called(session(), options["name"]).view()).open_goal:
+        if not view.goal:
+            step = 'Start one with `goalroom run "OBJECTIVE"`.'
+            raise Refusal("goal_missing", "There is no goal to resume.", step)
+        _finish(Outcome("complete", goal=view.goal), f"There is nothing to resume. {_PROOF}")
     team = choose_team(options, reuse=resume)
-    crew = Crew(session(), team.name)
-    # The agents of a `run` that was killed end by themselves, and may still be doing so.
-    if crew.is_supervised or not (resume or wait_for(lambda: not crew.running(), GRACE_S)):
-        raise already_running()
-    job = choose_job(objective, options)
-    launcher = Launcher(session(), team, job, supervised=True)
-    if launcher.objective:
-        get_consent(launcher, yes=options["yes"])
-        with live_view(_footer(launcher)) as show:
-            outcome = Supervisor(launcher, show, max_minutes=max_minutes, patient=wait).run()
-        print_warnings(launcher)
-    elif goal := crew.view().goal:
-        outcome = Outcome("complete", goal=goal)
-    else:
-        raise Refusal(
-            "goal_missing", "There is no goal to resume.", 'Start one with `goalroom run "OBJECTIVE"`.'
-        )
-    if wants_json():
-        print_json(outcome)
-    else:
-        click.echo("\n".join(_account(launcher, outcome)))
-    click.get_current_context().exit(EXIT_CODES[outcome.status])
+    check_free(Crew(session(), team.name), resuming=resume)
+    launcher = Launcher(session(), team, choose_job(objective, options), supervised=True)
+    get_consent(launcher, yes=options["yes"])
+    with live_view(_footer(launcher)) as show:
+        outcome = Supervisor(launcher, show, max_minutes=max_minutes, patient=wait).run()
+    print_warnings(launcher.warnings)
+    _finish(outcome, _last_line(launcher, outcome))
 
 
 def _named(launcher: Launcher, words: str) -> str:
@@ -79,12 +69,21 @@ def _footer(launcher: Launcher) -> str:
     return f"Ctrl-C pauses.{watch}"
 
 
-def _account(launcher: Launcher, outcome: Outcome) -> list[str]:
-    lines = [goal_line(outcome.goal)] if outcome.goal else []
-    lines += [f"Kept for its unmerged work: {plain(root)}" for root in outcome.kept_worktrees]
-    if outcome.status == "complete":
-        where = f" and merged into {plain(launcher.branch)}" if launcher.team.with_role("worker") else ""
-        return [*lines, f"Reviewed{where}. `goalroom certificate` prints the proof."]
-    lines += need_lines(outcome.needs_you)
-    resume = f" {_named(launcher, 'run --resume')} continues." if outcome.goal else ""
-    return [*lines, f"The team is down, and its work is kept.{resume}"]
+def _last_line(launcher: Launcher, outcome: Outcome) -> str:
+    if outcome.status != "complete":
+        resume = f" {_named(launcher, 'run --resume')} continues." if outcome.goal else ""
+        return f"The team is down, and its work is kept.{resume}"
+    where = (
+        f"merged into {plain(launcher.branch)}" if launcher.team.with_role("worker") else "left uncommitted"
+    )
+    return f"Reviewed and {where}. {_PROOF}"
+
+
+def _finish(outcome: Outcome, last_line: str) -> NoReturn:
+    if wants_json():
+        print_json(outcome)
+    else:
+        lines = [goal_line(outcome.goal)] if outcome.goal else []
+        lines += [*kept_lines(outcome.kept_worktrees), *need_lines(outcome.needs_you), last_line]
+        click.echo("\n".join(lines))
+    click.get_current_context().exit(EXIT_CODES[outcome.status])

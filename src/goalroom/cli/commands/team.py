@@ -1,25 +1,18 @@
-from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import click
 
-from goalroom.cli.common import json_option, plain, print_json, session, wants_json
-from goalroom.cli.launching import (
-    choose_job,
-    choose_team,
-    get_consent,
-    launch_options,
-    name_option,
-    print_warnings,
-)
-from goalroom.cli.team_view import goal_line, need_lines, seat_lines
-from goalroom.core.refusal import LATER, NEVER, Refusal
-from goalroom.core.seats import ONLY_USER, check_role
-from goalroom.core.teamwork.teams import DEFAULT_NAME, Team
+from goalroom.cli.common import json_option, print_json, run, session, wants_json
+from goalroom.cli.launching import choose_job, choose_team, launch_options, name_option, print_warnings
+from goalroom.cli.team_view import goal_line, kept_lines, need_lines, seat_lines
+from goalroom.core.refusal import LATER, Refusal
+from goalroom.core.teamwork.supervision import Need
+from goalroom.core.teamwork.teams import Team
+from goalroom.ops.coordination.waits import get_waits
+from goalroom.ops.teamwork.authority import check_is_user
 from goalroom.team.crew import Crew
-from goalroom.team.launcher import Launcher, launch_turn, take_down, tidy_worktrees
 from goalroom.team.screens import Tmux
-from goalroom.team.supervisor import needs_in
 
 
 @click.group()
@@ -33,33 +26,12 @@ def command() -> None:
 @json_option
 def up(objective: str | None, **options: Any) -> None:
     """Start the seats that are not running, on OBJECTIVE or else on the open goal."""
-    team = choose_team(options, reuse=True)
-    crew = Crew(session(), team.name)
-    with launch_turn(crew):
-        view, running = crew.view(), crew.running()
-        if running and view.team != team:
-            message = f"{team.name} is up, and is not as you describe it."
-            raise Refusal("team_running", message, "Run `goalroom team down` first.", LATER)
-        if (
-            objective
-            and view.goal
-            and view.goal.status != "complete"
-            and view.goal.objective == objective.strip()
-        ):
-            objective, options = None, options | {"checks": (), "max_tokens": None}
-        if objective or not (crew.is_supervised or len(running) == len(team.members)):
-            job = choose_job(objective, options)
-            launcher = Launcher(session(), team, job, supervised=False)
-            get_consent(launcher, yes=options["yes"])
-            try:
-                launcher.bring_up()
-            except BaseException:
-                if not running:
-                    take_down(session(), team.name)
-                raise
-            finally:
-                print_warnings(launcher)
-    _show(crew, team)
+    from goalroom.cli.consent import get_consent
+    from goalroom.team.launcher import fill_seats
+
+    team, job = choose_team(options, reuse=True), choose_job(objective, options)
+    print_warnings(fill_seats(session(), team, job, partial(get_consent, yes=options["yes"])))
+    _show(Crew(session(), team.name), team)
 
 
 @command.command()
@@ -67,7 +39,7 @@ def up(objective: str | None, **options: Any) -> None:
 @json_option
 def status(name: str | None) -> None:
     """Show each seat's state and what it owes."""
-    crew = Crew(session(), name or DEFAULT_NAME)
+    crew = Crew.called(session(), name)
     _show(crew, _need_team(crew))
 
 
@@ -76,8 +48,8 @@ def status(name: str | None) -> None:
 @name_option
 def attach(seat: str | None, name: str | None) -> None:
     """Watch the panes, starting at SEAT or the lead. Detach as tmux does: Ctrl-B, D."""
-    check_role(session().caller(), ONLY_USER, "team attach")
-    team = _need_team(Crew(session(), name or DEFAULT_NAME))
+    check_is_user(session(), "team attach")
+    team = _need_team(Crew.called(session(), name))
     if team.headless:
         raise Refusal("pane_missing", "A headless team has no panes.", "Use `goalroom team status`.", LATER)
     Tmux.require()
@@ -89,23 +61,13 @@ def attach(seat: str | None, name: str | None) -> None:
 @json_option
 def down(name: str | None) -> None:
     """End this team's agents, and its `run` if it has one. Unmerged work is kept."""
-    if session().seat or session().agent:  # Ancestry alone, since a damaged store must not keep agents alive.
-        raise Refusal("forbidden", "Only the user may take a team down.", "Ask the user to.", NEVER)
-    crew = Crew(session(), name or DEFAULT_NAME)
-    ended = crew.running()
-    crew.stop_supervisor()
-    with launch_turn(crew):
-        take_down(session(), crew.name)
-        kept: list[str] = []
-        with suppress(Refusal):  # Then every worktree stays.
-            view = crew.view()
-            kept = tidy_worktrees(session(), view.team, view.goal) if view.team else []
+    crew = Crew.called(session(), name)
+    ended, kept = crew.take_down()
     if wants_json():
         print_json({"status": "ok", "ended": ended, "keptWorktrees": kept})
         return
-    click.echo(f"Ended {', '.join(ended)}." if ended else f"No agent of {crew.name} was running.")
-    for root in kept:
-        click.echo(f"Kept for its unmerged work: {plain(root)}")
+    said = f"Ended {', '.join(ended)}." if ended else f"No agent was running in the team called {crew.name}."
+    click.echo("\n".join([said, *kept_lines(kept)]))
 
 
 def _need_team(crew: Crew) -> Team:
@@ -118,6 +80,7 @@ def _need_team(crew: Crew) -> Team:
 def _show(crew: Crew, team: Team) -> None:
     view, seats = crew.look(team, None)
     is_up = any(seen.sight.running for seen in seats)
+    needs = view.needs_you if is_up else list(map(Need.of, run(get_waits).needs_you))
     if wants_json():
         rows = [
             {
@@ -125,13 +88,13 @@ def _show(crew: Crew, team: Team) -> None:
                 "role": member.role,
                 "host": member.host,
                 "state": state if is_up else "down",
+                "owes": [debt.what for debt in facts.debts],
             }
-            | {"owes": [debt.what for debt in facts.debts]}
             for member, facts, _, state in seats
         ]
         about = {"status": "up" if is_up else "down", "team": team.name, "supervised": crew.is_supervised}
-        print_json(about | {"goal": view.goal, "seats": rows, "needsYou": needs_in(view)})
+        print_json(about | {"goal": view.goal, "seats": rows, "needsYou": needs})
         return
     lines = [goal_line(view.goal)] if view.goal else []
-    lines += seat_lines(seats) if is_up else [f"{team.name} is down."]
-    click.echo("\n".join([*lines, *need_lines(needs_in(view))]))
+    lines += seat_lines(seats) if is_up else ["The team is down."]
+    click.echo("\n".join([*lines, *need_lines(needs)]))

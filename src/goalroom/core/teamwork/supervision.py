@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from goalroom.core.coordination.waits import ANSWERABLE, Wait
+from goalroom.core.plan_text import some
 from goalroom.core.records import Record, replace
 
 State = Literal["starting", "working", "idle", "stuck", "left", "dead", "mute"]
@@ -54,6 +55,17 @@ class Stint(Record, frozen=True):
     nudges: int = 0
 
 
+class Need(Struct, frozen=True):
+    """Something that only the user can do, with the command for it if there is one."""
+
+    what: str
+    settle: str | None = None
+
+    @classmethod
+    def of(cls, wait: Wait) -> "Need":
+        return cls(f"You have to {wait.what}", wait.settle)
+
+
 def debts_of(seat: str, waits: Sequence[Wait], deadlocks: Sequence[Sequence[Wait]]) -> list[Wait]:
     """What others wait on this seat for, and it can do now. Waiting on someone is no fault."""
     is_waiting = any(wait.waiter == seat for wait in waits)
@@ -98,6 +110,22 @@ def decide(sight: Sight, tally: Tally, limits: Limits, now_s: float) -> tuple[Mo
     if tally.nudges >= limits.nudges + (state == "left"):
         return "ask", tally
     return "recall" if state == "left" else "nudge", replace(tally, nudges=tally.nudges + 1, since_s=now_s)
+
+
+def why_given_up(seat: str, sight: Sight, state: State, tally: Tally, owed: Sequence[str]) -> str:
+    """What the user is told when the move is `ask`."""
+    if state in ("dead", "mute"):
+        ending = f"exited with {sight.exit_code}" if sight.exit_code else "was killed"
+        how, tries = "makes no handshake" if state == "mute" else ending, _times(tally.restarts, "restart")
+    elif state == "left":
+        how, tries = "keeps leaving", _times(tally.nudges, "start")
+    else:
+        how, tries = f"is {state}", _times(tally.nudges, "nudge")
+    return f"{seat} {how}, after {tries}" + (f", and has yet to {some(owed, 3)}" if owed else "")
+
+
+def _times(count: int, noun: str) -> str:
+    return f"{count} {noun}" + "s" * (count != 1)
 
 
 def is_at_standstill(moves: Sequence[Move]) -> bool:

@@ -4,12 +4,13 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import combinations, product
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from goalroom.core import seats
 from goalroom.core.paths import overlap
+from goalroom.core.plan_text import MAX_OBJECTIVE, fits
 from goalroom.core.records import Record
-from goalroom.core.refusal import Refusal
+from goalroom.core.refusal import Refusal, invalid
 from goalroom.core.review.checks import check_runnable
 from goalroom.core.seats import LEADERS, PARENT_ROLES, TeamRole
 from goalroom.core.teamwork.supervision import Limits
@@ -69,6 +70,42 @@ class Team(Record, frozen=True):
 
     def has(self, seat: str | None) -> bool:
         return any(member.name == seat for member in self.members)
+
+    def edits(self, member: Member) -> bool:
+        """A leader changes files only if it has nobody to give the work to."""
+        if member.role in LEADERS:
+            return not (self.under(member.name, "worker") or self.under(member.name, "lead"))
+        return member.role == "worker"
+
+
+class Job(NamedTuple):
+    """With no objective, the job is the open goal."""
+
+    objective: str | None = None
+    checks: tuple[str, ...] = ()
+    max_turns: int | None = None
+    max_tokens: int | None = None
+    no_checks: bool = False
+    """The user accepts an oracle's review alone."""
+
+    def given(self, open_objective: str | None) -> "Job":
+        """Asking again for the goal that is open means to continue it."""
+        if self.objective and self.objective.strip() == open_objective:
+            return self._replace(objective=None, checks=(), max_tokens=None)
+        return self
+
+
+def check_job(job: Job) -> None:
+    if job.objective is not None:
+        if not fits(job.objective.strip(), MAX_OBJECTIVE):
+            step = "Put the detail in a file, and name it in the objective."
+            raise invalid("objective", f"An objective has 1 to {MAX_OBJECTIVE} characters.", step)
+        check_launchable(job.objective, "The objective")
+    elif job.checks or job.max_tokens:
+        step = "Leave it out. `goalroom check allow --required CMD` adds a check to every goal."
+        raise invalid("objective", "--check and --max-tokens belong to a new objective.", step)
+    for command in job.checks:
+        check_runnable(command)
 
 
 def bad_team(place: str, message: str, step: str) -> Refusal:
@@ -139,7 +176,8 @@ def _check_ancestry(member: Member, by_name: dict[str, Member]) -> None:
 
 def _check_member(member: Member, by_name: dict[str, Member]) -> None:
     place, allowed = f"seats.{member.name}", PARENT_ROLES[member.role]
-    if by_name[member.parent].role not in allowed if member.parent else member.role not in LEADERS:
+    is_well_placed = by_name[member.parent].role in allowed if member.parent else member.role in LEADERS
+    if not is_well_placed:
         message = f"The role {member.role} takes {' or '.join(sorted(allowed)) or 'nobody'} as its parent."
         raise bad_team(f"{place}.parent", message, "Name such a seat, adding one if need be.")
     if bool(member.host) == bool(member.command) or (member.command and member.model):

@@ -18,6 +18,7 @@ from goalroom.store.transaction import Transaction
 from goalroom.workspace.place import Place
 
 if TYPE_CHECKING:
+    from goalroom.ops.base.declare import Operation, R
     from goalroom.ops.post.post import Post
 
 CHECK = "check"
@@ -109,6 +110,12 @@ class Session:
 
     def call(self, name: str, arguments: Mapping[str, Any]) -> Result:
         return self.prepare(name, arguments).finish()
+
+    def ask(self, operation: "Operation[..., R]", /, **arguments: object) -> "R":
+        """`call`, with the result's type. An argument that is None is left out."""
+        result = self.call(operation.name, {name: v for name, v in arguments.items() if v is not None})
+        assert isinstance(result, operation.result)
+        return result
 
     def prepare(self, name: str, arguments: Mapping[str, Any]) -> Pending:
         return Pending(self, catalog.find(name), arguments)

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from goalroom.core.coordination.waits import Graph, Wait
+from goalroom.core.coordination.waits import Graph
 from goalroom.core.ownership.pools import Pool
 from goalroom.core.plan_text import shorten
 from goalroom.core.planning.goals import WORKABLE, Goal
@@ -12,7 +12,7 @@ from goalroom.core.records import replace
 from goalroom.core.review import freshness
 from goalroom.core.seats import ANYONE, ONLY_USER, PARENT_ROLES, USER
 from goalroom.core.teamwork import supervision, teams
-from goalroom.core.teamwork.supervision import Stint
+from goalroom.core.teamwork.supervision import Need, Stint
 from goalroom.core.teamwork.teams import WITH_SUBAGENTS, Member, Team
 from goalroom.ops import seats
 from goalroom.ops.base import targets
@@ -110,46 +110,62 @@ class TeamView(Result):
     is_halted: bool = False
     """Only the user can let the goal go on."""
     seats: list[SeatFacts] = []
-    needs_you: list[Wait] = []
+    needs_you: list[Need] = []
     events: list[Entry] = []
+
+    @property
+    def open_goal(self) -> GoalView | None:
+        return self.goal if self.goal and self.goal.status != "complete" else None
 
 
 class GetTeam(OfGoal, frozen=True):
-    name: Name = teams.DEFAULT_NAME
+    name: Name | None = None
     after: Annotated[int, Meta(ge=0, le=10**12)] | None = None
 
 
 @query(GetTeam, ANYONE, listed=False)
 def get_team(call: Call, request: GetTeam) -> TeamView:
-    """A launched team, what each seat owes, and the events `after` a point in the log."""
-    tx = call.tx
-    goal, team = targets.latest_goal(call, request), tx.get(TEAMS, request.name)
-    view = (
-        TeamView(tx.head[0], team, view_goal(call, goal), goal.checks) if goal else TeamView(tx.head[0], team)
-    )
-    view.pool = tx.get(POOLS, goal.id) if goal else None
+    """A launched team (by default the only one), what each seat owes, and the events `after` a point."""
+    tx, goal = call.tx, targets.latest_goal(call, request)
+    view = TeamView(tx.head[0], _find_team(call, request.name))
+    if goal:
+        view.goal, view.checks, view.pool = view_goal(call, goal), goal.checks, tx.get(POOLS, goal.id)
     if request.after is not None:
         found = tx.events("seq > ?", request.after, limit=MAX_EVENTS)
         view.events = [
             Entry(each.seq, each.at, each.seat, each.kind, each.goal_id, each.about) for each in found
         ]
         view.seq = found[-1].seq if found else view.seq
-    if team:
-        graph = waits.graph(call)
-        view.needs_you = [wait for wait in graph.waits if wait.on == USER]
-        view.is_halted = any(wait.ref == goal.id for wait in view.needs_you) if goal else False
-        is_theirs = goal and goal.status != "complete" and team.has(goal.owner) and not view.is_halted
-        debts = _debts(call, team, goal, graph) if goal and is_theirs else {}
-        if view.goal and view.goal.next_action == "record_goal_oracle" and _lacks_oracle(call, team, view):
-            what, settle = "review the goal, since the team has no oracle", "goalroom review"
-            view.needs_you.append(Wait(team.head.name, USER, "review", "", what, settle))
-            debts = debts if team.head.host in WITH_SUBAGENTS else {}
-        view.seats = [_facts(call, member, debts.get(member.name, [])) for member in team.members]
+    if view.team:
+        _add_standing(call, view, view.team, goal)
     return view
 
 
-def _lacks_oracle(call: Call, team: Team, view: TeamView) -> bool:
-    return not (view.is_halted or oracles_of(call, team.head.name))
+def _find_team(call: Call, name: str | None) -> Team | None:
+    if name is None and len(launched := call.tx.find(TEAMS, "TRUE", limit=2)) == 1:
+        return launched[0]
+    return call.tx.get(TEAMS, name or teams.DEFAULT_NAME)
+
+
+def _add_standing(call: Call, view: TeamView, team: Team, goal: Goal | None) -> None:
+    graph, head = waits.graph(call), team.head
+    on_user = [wait for wait in graph.waits if wait.on == USER]
+    view.needs_you = list(dict.fromkeys(map(Need.of, on_user)))
+    debts: dict[str, list[Debt]] = {}
+    if goal and view.open_goal:
+        view.is_halted = any(wait.ref == goal.id for wait in on_user)
+        if team.has(goal.owner) and not view.is_halted:
+            debts = _debts(call, team, goal, graph)
+        if goal.reason and goal.reason.code == "error":
+            failure = f"{head.name}'s model failed: check its sign-in, model name and quota"
+            view.needs_you.insert(0, Need(failure, head.host))
+        awaits_review = view.open_goal.next_action == "record_goal_oracle" and not view.is_halted
+        if awaits_review and not oracles_of(call, head.name):
+            what = "You have to review the goal, since the team has no oracle"
+            view.needs_you.append(Need(what, "goalroom review"))
+            if head.host not in WITH_SUBAGENTS:  # Otherwise it can still start a reviewer.
+                debts = {}
+    view.seats = [_facts(call, member, debts.get(member.name, [])) for member in team.members]
 
 
 def _facts(call: Call, member: Member, debts: list[Debt]) -> SeatFacts:

@@ -9,6 +9,7 @@ from goalroom.core.paths import listed
 from goalroom.core.refusal import Refusal
 from goalroom.core.seats import LEADERS
 from goalroom.core.teamwork.teams import MAX_KICKOFF_BYTES, Member, Team, at, check_launchable
+from goalroom.ops.teamwork.launching import Outset
 from goalroom.team.recipes import RECIPES, Post
 from goalroom.team.roster import read_text
 from goalroom.workspace import borrowing
@@ -29,17 +30,8 @@ def own_words(member: Member) -> str:
     return text.strip()
 
 
-def render(
-    team: Team,
-    post: Post,
-    *,
-    objective: str | None,
-    checks: tuple[str, ...],
-    fanout: int,
-    own: str,
-    again: bool,
-) -> str:
-    me = post.member
+def render(team: Team, post: Post, outset: Outset, *, own: str, again: bool) -> str:
+    me, checks = post.member, outset.checks
     oracles = team.under(me.name, "oracle")
     text = (
         _templates()
@@ -47,13 +39,13 @@ def render(
         .render(
             me=me,
             cwd=post.cwd,
-            objective=objective,
+            objective=outset.objective,
             checks=checks,
             others=[command for command in post.commands if command not in checks],
             leads=team.under(me.name, "lead"),
             workers=team.under(me.name, "worker"),
             oracle=oracles[0].name if oracles else None,
-            fanout=fanout,
+            fanout=outset.policy.settings["max_fanout"],
             can_sleep=RECIPES[me.host].can_sleep(post),
             again=again,
             imports_elsewhere=_imports_elsewhere(post),

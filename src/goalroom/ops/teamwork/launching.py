@@ -1,0 +1,88 @@
+"""What a launch does to the plan: it starts or resumes the goal, and hands it to the team."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from goalroom.core.ownership.pools import Pool
+from goalroom.core.plan_text import tidy
+from goalroom.core.planning.goals import RESUMABLE
+from goalroom.core.refusal import Refusal
+from goalroom.core.teamwork.teams import Job, Member, Team, check_job
+from goalroom.ops.base.session import Session
+from goalroom.ops.ownership.pools import plan_pool
+from goalroom.ops.planning.goals import GoalView, assign_goal, create_goal, resume_goal
+from goalroom.ops.policy import Policy, allow_check, get_policy, waive
+from goalroom.ops.teamwork.authority import check_is_user
+from goalroom.ops.teamwork.teams import get_team
+
+
+class Outset(NamedTuple):
+    """A job, and the project as it stands before the launch."""
+
+    job: Job
+    policy: Policy
+    checks: tuple[str, ...]
+    goal: GoalView | None = None
+    """The open goal, which the team is to continue."""
+    pool: Pool | None = None
+
+    @property
+    def objective(self) -> str | None:
+        return self.goal.objective if self.goal else self.job.objective
+
+    @property
+    def is_planned(self) -> bool:
+        return bool(self.goal and self.goal.summary and self.goal.summary.total)
+
+
+def survey(session: Session, job: Job) -> Outset:
+    """Changes nothing."""
+    check_is_user(session, "a launch")
+    check_job(job)
+    policy, view = session.ask(get_policy), session.ask(get_team, scope="local")
+    if not (goal := view.open_goal):
+        return Outset(job, policy, tidy([*policy.required_checks, *job.checks]))
+    if job.objective:
+        step = "Continue it with `goalroom run --resume`, or put it away with `goalroom goal clear`."
+        raise Refusal("goal_already_active", f"{goal.goal_id} is still {goal.status}.", step)
+    return Outset(job, policy, tidy([*policy.required_checks, *view.checks]), goal, view.pool)
+
+
+def hand_over(session: Session, team: Team, outset: Outset) -> str | None:
+    """Make the goal active and the team's, and give its id. With none, the lead will ask the user for one."""
+    job, goal = outset.job, outset.goal
+    if not outset.objective:
+        return None
+    goal_id = goal.goal_id if goal else _start_goal(session, outset)
+    if goal and goal.status in RESUMABLE:
+        why = "The user launched the team again."
+        session.ask(resume_goal, goal_id=goal_id, resume_reason=why, additional_turns=job.max_turns)
+    if job.no_checks and not outset.checks:
+        session.ask(waive, goal_id=goal_id, reason="The user launched the team with --no-checks.")
+    if not (goal and goal.owner == team.head.name):
+        session.ask(assign_goal, goal_id=goal_id, seat=team.head.name)
+    return goal_id
+
+
+def _start_goal(session: Session, outset: Outset) -> str:
+    job = outset.job
+    for command in job.checks:
+        session.ask(allow_check, command=command)
+    return session.ask(
+        create_goal,
+        objective=job.objective,
+        scope="local",
+        validation_commands=job.checks,
+        max_turns=job.max_turns or outset.policy.settings["max_turns"],
+        max_tokens=job.max_tokens,
+    ).goal_id
+
+
+def join_pool(session: Session, goal_id: str, workers: Sequence[Member], outset: Outset) -> list[str]:
+    """Give each worker a worktree. Returns the warnings."""
+    # Once there is a plan the lead may have moved paths, and that stands.
+    shares = [
+        {"seat": worker.name, "owned_paths": worker.owns if worker.owns and not outset.is_planned else None}
+        for worker in workers
+    ]
+    return list(session.ask(plan_pool, goal_id=goal_id, assignments=shares).warnings)
