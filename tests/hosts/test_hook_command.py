@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from goalroom.hosts import claude
+from goalroom.hosts.alone import answer_alone
 from goalroom.hosts.known import HOSTS
-from goalroom.hosts.switchboard import answer_alone
 from goalroom.workspace.place import locate
 from tests.hosts.terminal import Terminal
 from tests.support import GOALROOM
@@ -59,6 +59,36 @@ def test_with_a_server_the_command_loads_neither_the_store_nor_the_cli(project):
     done = subprocess.run(command, input=payload, capture_output=True, text=True)
     assert '"deny"' in done.stdout
     assert [name for name in ("click", "msgspec", "apsw") if name in done.stderr] == []
+
+
+def test_with_no_server_the_command_loads_only_what_the_event_needs(project):
+    project.user.allow_check(command="true")
+
+    def loaded(payload):
+        command = [sys.executable, "-X", "importtime", *GOALROOM, "hook", "claude"]
+        said = subprocess.run(command, input=payload, capture_output=True, text=True).stderr
+        return [name for name in ("ownership.company", "apsw", "ops.post", "click") if name in said]
+
+    write = write_to("b.txt", "claude", project.root)
+    assert loaded(write.replace('"Write"', '"Read"')) == []
+    assert "ownership.company" in loaded(write)
+    assert {"ops.post", "click"}.isdisjoint(loaded(write))
+
+
+def test_with_no_server_a_session_is_briefed_and_its_edits_are_its_own(project):
+    project.user.create_goal(objective="Ship it")
+    session = {"session_id": "one", "cwd": str(project.root)}
+    write = {"tool_name": "Write", "tool_input": {"file_path": str(project.root / "app.py")}}
+
+    def hook(name, **fields):
+        return answer_alone(
+            "claude", locate(str(project.root)), {"hook_event_name": name, **session, **fields}
+        )
+
+    assert b"> Ship it" in hook("SessionStart")
+    assert hook("PostToolUse", **write) == b"{}"
+    (seat,), edit = project.user.get_seats().seats, project.user.get_log().events[0]
+    assert (edit.seat, edit.kind, edit.about) == (seat.name, "record_edits", "app.py")
 
 
 @pytest.mark.parametrize("payload", ["", "SECRET", "[]", '{"hook_event_name": ["SECRET"]}', "[" * 100_000])

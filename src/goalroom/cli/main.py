@@ -27,6 +27,11 @@ class Commands(click.Group):
         command: click.Command = import_module(f"goalroom.cli.commands.{module}").command
         return command
 
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        from goalroom.cli import contents
+
+        contents.write(formatter)
+
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
         try:
             resolved = super().resolve_command(ctx, args)

@@ -2,7 +2,6 @@
 
 import os
 import shlex
-from pathlib import Path
 
 import msgspec
 from msgspec import Struct
@@ -126,18 +125,22 @@ class _Settings(Struct):
     sandbox: _Sandbox = msgspec.field(default_factory=_Sandbox)
 
 
+def settings_files(root: str) -> list[str]:
+    """The user's, and then the project's, which override it."""
+    user = os.environ.get("CLAUDE_CONFIG_DIR") or os.path.expanduser("~/.claude")
+    return [f"{user}/settings.json", f"{root}/.claude/settings.json", f"{root}/.claude/settings.local.json"]
+
+
 def sandboxed(root: str) -> bool:
     """No call says so. Any settings file that turns it on counts, since an agent can edit some of them."""
-    user = os.environ.get("CLAUDE_CONFIG_DIR") or os.path.expanduser("~/.claude")
-    project = os.environ.get("CLAUDE_PROJECT_DIR") or root
-    files = [Path(folder, "managed-settings.json") for folder in MANAGED_SETTINGS]
-    files += [Path(user, "settings.json"), *Path(project, ".claude").glob("settings*.json")]
-    return any(map(_asks_for_sandbox, files))
+    managed = [f"{folder}/managed-settings.json" for folder in MANAGED_SETTINGS]
+    return any(map(_asks_for_sandbox, managed + settings_files(os.environ.get("CLAUDE_PROJECT_DIR") or root)))
 
 
-def _asks_for_sandbox(file: Path) -> bool:
+def _asks_for_sandbox(path: str) -> bool:
     try:
-        text = file.read_text("utf-8-sig", errors="replace")
+        with open(path, encoding="utf-8-sig", errors="replace") as file:
+            text = file.read()
         return msgspec.json.decode(text, type=_Settings).sandbox.enabled
     except OSError:
         return False

@@ -2,8 +2,6 @@
 
 import json
 import os
-from importlib.resources import files
-from urllib.parse import unquote, urlsplit
 
 import msgspec
 from msgspec import Struct
@@ -32,8 +30,8 @@ KINDS: dict[str, Kind] = {
 
 
 def extension(program: list[str]) -> str:
-    source = files(__package__).joinpath("pi_extension.ts").read_text("utf-8")
-    return source.replace('PROGRAM = ["goalroom"]', f"PROGRAM = {json.dumps(program)}")
+    with open(os.path.join(os.path.dirname(__file__), "pi_extension.ts"), encoding="utf-8") as source:
+        return source.read().replace('PROGRAM = ["goalroom"]', f"PROGRAM = {json.dumps(program)}")
 
 
 class _Cost(Struct):
@@ -83,11 +81,18 @@ def read(payload: Json, meta: Json) -> Event | None:
 
 def _use(said: _Payload) -> ToolUse | None:
     if said.tool in ("write", "edit") and (path := said.input.get("path")):
-        path = unquote(urlsplit(path).path) if path.startswith("file://") else os.path.expanduser(path)
-        return ToolUse(said.cwd, paths=(path,))
+        return ToolUse(said.cwd, paths=(_file_at(path),))
     if said.tool == "bash" and said.input.get("command"):
         return ToolUse(said.cwd, command=said.input["command"])
     return None
+
+
+def _file_at(path: str) -> str:
+    if not path.startswith("file://"):
+        return os.path.expanduser(path)
+    from urllib.parse import unquote, urlsplit
+
+    return unquote(urlsplit(path).path)
 
 
 def render(event: Event, reply: Reply) -> Json:

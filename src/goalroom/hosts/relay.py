@@ -55,7 +55,7 @@ def main(host: str, *, wait: bool = False) -> int:
             if answer := ask(place.state, agent_id, raw):
                 break
         else:
-            from goalroom.hosts.switchboard import answer_alone
+            from goalroom.hosts.alone import answer_alone
 
             answer = answer_alone(host, place, payload)
     except Exception as error:

@@ -3,7 +3,6 @@
 import os
 import threading
 from collections import OrderedDict
-from contextlib import closing
 
 import msgspec
 from msgspec.structs import replace
@@ -12,8 +11,9 @@ from goalroom.hosts import claude, codex, codex_threads, pi, relay
 from goalroom.hosts.attendant import Attendant
 from goalroom.hosts.dialect import Json
 from goalroom.hosts.events import SILENCE, Event, Identity, Origin, Reply
-from goalroom.hosts.known import HOSTS, Host
+from goalroom.hosts.known import Host
 from goalroom.hosts.relay_server import RelayServer
+from goalroom.hosts.seating import agent_id, parent_seat
 from goalroom.live import pulse
 from goalroom.live.cancel import Cancel
 from goalroom.ops.base import lineage
@@ -21,13 +21,9 @@ from goalroom.ops.base.session import Session, need_seat
 from goalroom.ops.teamwork.briefing import hud
 from goalroom.store.store import Store
 from goalroom.store.tables.project import SEATS
-from goalroom.workspace.place import Place, locate
+from goalroom.workspace.place import locate
 
 MAX_EXPECTED_CALLS = 256
-
-
-def agent_id(host: Host, who: Identity) -> str:
-    return ":".join(filter(None, (host.NAME, who.session, who.subagent)))
 
 
 def is_quick(event: Event) -> bool:
@@ -151,7 +147,7 @@ class Switchboard:
 
     def _seat_subagent(self, who: Identity, cwd: str) -> Attendant:
         if self.host is codex:
-            parent = self._chosen_seat or _parent_seat(self.host, self._place, self._store, who)
+            parent = self._chosen_seat or parent_seat(self.host, self._place, self._store, who)
         else:
             parent = self._attendant(self._current or Identity(who.session)).session.seat
         session = self._new_session(who, parent)
@@ -205,30 +201,7 @@ class Switchboard:
                 anchor.release()
 
 
-def answer_alone(host_name: str, place: Place, payload: Json) -> bytes:
-    """Answer a hook for a session that has no server: it is briefed and guarded, but gets no mail or loop."""
-    host = HOSTS[host_name]
-    event = host.read(payload, {})
-    if not (event and (event.use or (event.kind == "start" and event.who.session))):
-        return b"{}"
-    with closing(Store(place.state)) as store:
-        parent = _parent_seat(host, place, store, event.who) if event.who.subagent else None
-        session = Session(place, store=store, agent=agent_id(host, event.who), host=host.NAME, parent=parent)
-        with closing(Attendant(host, session)) as attendant:
-            if event.kind == "start":
-                session.occupy()
-            return msgspec.json.encode(host.render(event, attendant.handle(event)))
-
-
 def _seat_of(store: Store, agent: str) -> str | None:
     with store.read() as tx:
         seat = tx.first(SEATS, "agent = ?", agent)
     return seat.name if seat else None
-
-
-def _parent_seat(host: Host, place: Place, store: Store, who: Identity) -> str | None:
-    """The seat of a subagent's session, which another process may be serving."""
-    agent = agent_id(host, Identity(who.session))
-    with closing(Session(place, store=store, agent=agent, host=host.NAME)) as session:
-        session.occupy()
-        return session.seat

@@ -33,22 +33,10 @@ def program() -> list[str]:
     return [script] if script else [sys.executable, "-P", "-m", "goalroom"]
 
 
-def claude_home() -> Path:
-    return Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude")
-
-
-def claude_settings(root: str) -> list[Path]:
-    return [
-        claude_home() / "settings.json",
-        Path(root, ".claude/settings.json"),
-        Path(root, ".claude/settings.local.json"),
-    ]
-
-
-def peek(file: Path) -> dict[str, Any]:
+def peek(file: str | Path) -> dict[str, Any]:
     """What a file that we do not edit holds. A host that cannot read it goes without it, too."""
     with suppress(OSError, ValueError):
-        return Settings(file.name, []).parse(read_text(file)).data
+        return Settings(str(file), []).parse(read_text(Path(file))).data
     return {}
 
 
@@ -63,7 +51,8 @@ def _claude(setup: Setup) -> list[Piece]:
     ]
     hud = {"type": "command", "command": shlex.join([*setup.program, "status", "--line"])}
     # There is one status line, and ours would hide the user's own.
-    has_own = "statusLine" in peek(claude_home() / "settings.json")
+    users, *_ = claude.settings_files(setup.root)
+    has_own = "statusLine" in peek(users)
     entries.append(Member(("statusLine",), None if has_own else hud, runs_goalroom))
 
     def as_command(kind: str, name: str) -> str:

@@ -9,8 +9,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from goalroom.hosts import claude
 from goalroom.hosts.events import SERVER
-from goalroom.hosts.wiring.layout import claude_home, claude_settings, peek
+from goalroom.hosts.wiring.layout import peek
 from goalroom.hosts.wiring.pieces import lookup
 from goalroom.workspace.place import Place
 
@@ -29,7 +30,7 @@ def _folders(place: Place) -> list[str]:
 
 
 def _claude_projects(place: Place) -> list[Any]:
-    state = peek(Path(os.environ.get("CLAUDE_CONFIG_DIR") or claude_home().parent, ".claude.json"))
+    state = peek(Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home(), ".claude.json"))
     return [lookup(state, ["projects", folder]) for folder in _folders(place)]
 
 
@@ -41,7 +42,7 @@ def claude_obstacles(place: Place) -> Iterator[Problem]:
     if not claude_trusts(place):
         yield Problem("This folder is not trusted.", "Start `claude` here and accept the folder dialog.")
 
-    layers = [*_claude_projects(place)[:2], *map(peek, claude_settings(place.root))]
+    layers = [*_claude_projects(place)[:2], *map(peek, claude.settings_files(place.root))]
 
     def names_us(key: str) -> bool:
         return any(isinstance(names := lookup(layer, [key]), list) and SERVER in names for layer in layers)

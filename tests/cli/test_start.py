@@ -1,0 +1,41 @@
+"""What the command line lists, and what it loads to start."""
+
+import subprocess
+import sys
+
+import pytest
+
+from goalroom.cli.contents import SECTIONS
+from goalroom.cli.main import goalroom
+from tests.support import GOALROOM
+
+
+def test_the_help_lists_every_command_once(project):
+    listed = [name for commands in SECTIONS.values() for name in commands]
+    assert sorted(listed) == goalroom.list_commands(None)
+    assert "\nGet started:\n  demo " in project.cli("--help").stdout
+
+
+@pytest.mark.sqlite_only
+@pytest.mark.parametrize(
+    "line",
+    [
+        "--help",
+        "status --line",
+        "tree",
+        "why",
+        "board",
+        "pool",
+        "log",
+        "goal mode",
+        "check list",
+        "team down",
+    ],
+)
+def test_a_command_loads_no_library_that_it_does_not_use(project, line):
+    project.user.create_goal(objective="Ship it")
+    command = [sys.executable, "-X", "importtime", *GOALROOM, *line.split()]
+    done = subprocess.run(command, cwd=project.root, capture_output=True, text=True, check=True)
+    loaded = {row.rpartition("|")[2].strip() for row in done.stderr.splitlines()}
+    assert "click" in loaded
+    assert loaded.isdisjoint({"asyncio", "jinja2", "mcp", "rich", "starlette", "tomlkit", "tree_sitter"})
