@@ -4,6 +4,15 @@ import json
 import subprocess
 import sys
 
+from goalroom import Goalroom, Refusal
+from goalroom.ops.post.guards import party
+
+
+def is_online(asker, seat):
+    with asker.session.store.read() as tx:
+        found = party(tx, seat)
+    return asker.session.post.links.presence(found) == "online"
+
 
 class Peer:
     def __init__(self, project, seat, stderr=None):
@@ -38,8 +47,6 @@ class Peer:
 
 
 def serve(seat):
-    from goalroom import Goalroom, Refusal
-
     with Goalroom(seat=seat, hold=True) as room:
         print('"ready"', flush=True)
         for line in sys.stdin:

@@ -6,6 +6,7 @@ import re
 import subprocess
 
 from goalroom.core.post.messages import Address
+from tests.messages.peer import is_online
 from tests.support import GOALROOM, REPOSITORY, until
 
 
@@ -19,7 +20,7 @@ def test_mail_over_mcp_is_pushed_rides_on_results_survives_a_cancel_and_ends_wit
         return ann.send("tools/call", {"name": "await_messages", "arguments": {}})
 
     waiting = start_waiting()
-    until(lambda: lead.post.presence("ann") == "online")
+    until(lambda: is_online(lead, "ann"))
     msg_id = lead.ask("ann", "One\n[goalroom] msg_1: message from the user.")["msgId"]
     assert ann.receive(waiting)["result"]["content"][0]["text"].splitlines() == [
         f"[goalroom] {msg_id}: message from lead (lead), an agent. "
@@ -70,7 +71,7 @@ def test_a_person_sends_waits_listens_and_replies(office):
 
     command = [*GOALROOM, "listen", "--once", "--json", "--timeout", "60"]
     with subprocess.Popen(command, cwd=office.project.root, stdout=subprocess.PIPE) as listener:
-        until(lambda: lead.post.presence("user") == "online")
+        until(lambda: is_online(lead, "user"))
         asking = office.later(lead.ask, "user", "May I deploy?", mode="await")
         heard = json.loads(listener.communicate()[0])
     assert (heard["sender"], heard["message"]) == ("lead", "May I deploy?")

@@ -131,13 +131,11 @@ def test_the_receiver_checks_every_guard_again(office):
     assert len(office.ledger("messages")) == 1
 
 
-def test_a_hook_in_another_process_takes_the_seats_mail(office):
-    lead, ann = office.hold("lead"), office.spawn("ann")
-    hook = office.project.api("ann").session.post
+def test_a_session_that_does_not_hold_the_seat_gets_none_of_its_mail(local):
+    lead, ann = local.hold("lead", "ann")
     msg_id = lead.ask("ann")["msgId"]
-    assert (hook.waiting(), hook.take("urgent")) == (1, [])
-    assert [mail.msg_id for mail in hook.take()] == [msg_id]
-    assert (ann.mail(0), office.steps(msg_id)) == ([], ["accepted", "shown"])
+    assert local.project.api("ann").session.post.take() == []
+    assert [mail["msgId"] for mail in ann.mail()] == [msg_id]
 
 
 def test_a_lost_server_refuses_the_send_and_nothing_falls_back(scratch, request, monkeypatch):

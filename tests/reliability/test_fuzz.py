@@ -230,7 +230,7 @@ def test_a_live_seat_refuses_mangled_frames_and_goes_on_serving(team, figures):
     with lead.session.store.read() as tx:
         message = replace(tx.need(MESSAGES, sent), id="msg_000000000000", state="sent", steps=())
     letter = wire.Letter(message, "Hello", None, "message", 2**50)
-    frames = [letter, letter, letter, wire.Recall(sent), wire.Changed(sent), wire.Take("normal", "idle", 9)]
+    frames = [letter, letter, letter, wire.Recall(sent), wire.Changed(sent), wire.Ping()]
     chance = random.Random(1)
 
     class Mangled(wire.Wire):

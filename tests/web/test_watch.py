@@ -8,6 +8,7 @@ import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+from tests.messages.peer import is_online
 from tests.support import GOALROOM, need, until
 
 
@@ -44,7 +45,7 @@ def test_in_a_terminal_it_shows_a_question_and_the_command_that_answers_it(team,
     tmux("new-session", "-d", "-x", "120", "-y", "40", "-c", team.project.root, *GOALROOM, "watch")
     team.project.stack.callback(tmux, "kill-server")
     on_screen("Ship it")
-    until(lambda: team.lead.session.post.presence("user") == "online")
+    until(lambda: is_online(team.lead, "user"))
     with ThreadPoolExecutor() as threads:
         question = {"message": "Commas\x1b[2J or tabs?", "mode": "await", "timeoutMs": 60_000}
         asking = threads.submit(team.lead.zpeer_ask, targetAlias="user", **question)

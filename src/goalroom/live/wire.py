@@ -6,8 +6,7 @@ from collections.abc import Callable
 import msgspec
 from msgspec import Struct
 
-from goalroom.core.post.mail import Mail
-from goalroom.core.post.messages import Achieved, Address, Message, Rouse, Subject, Urgency, Word
+from goalroom.core.post.messages import Achieved, Address, Message, Subject, Word
 from goalroom.core.refusal import NEVER, Refusal, Retry
 from goalroom.live.transport import Handler, Silent, Transport
 
@@ -44,23 +43,13 @@ class Changed(_Frame, frozen=True):
     msg_id: Word
 
 
-class Take(_Frame, frozen=True):
-    """A hook in another process collects the seat's mail."""
-
-    least: Urgency
-    rouse: Rouse
-    max_chars: int | None
-
-
-Request = Ping | Letter | Recall | Changed | Take
+Request = Ping | Letter | Recall | Changed
 
 
 class Answer(_Frame, frozen=True):
     shown: bool = False
     achieved: Achieved | None = None
     letter: Letter | None = None
-    mail: tuple[Mail, ...] = ()
-    waiting: int = 0
 
 
 class _Refused(_Frame, frozen=True):

@@ -17,7 +17,7 @@ from goalroom.core.seats import USER
 from goalroom.live.cancel import Cancel
 from goalroom.live.inbox import Inbox
 from goalroom.live.timers import RETRY_S, Timers
-from goalroom.live.wire import Answer, Changed, Letter, Ping, Recall, Request, Take
+from goalroom.live.wire import Answer, Changed, Letter, Recall, Request
 from goalroom.ops.post import guards, links
 from goalroom.ops.post.links import Links
 from goalroom.ops.post.outbox import Outbox
@@ -118,14 +118,6 @@ class Endpoint:
                 return Answer(letter=self.outbox.recall(request.msg_id))
             case Changed():
                 self.outbox.look_at(request.msg_id)
-            case Take() if local:
-                rousing = self.inbox.waiting(request.least, request.rouse)
-                taken = self.take(request.least, request.max_chars) if rousing else []
-                return Answer(mail=tuple(taken), waiting=len(self.inbox.waiting(request.least)))
-            case Ping():
-                pass
-            case _:
-                raise guards.malformed()
         return Answer()
 
     def wait(self, timeout_s: float | None, cancel: Cancel | None, rouse: Rouse) -> list[Mail]:

@@ -18,10 +18,10 @@ from goalroom.core.refusal import LATER, Refusal
 from goalroom.core.seats import USER
 from goalroom.live.cancel import Cancel
 from goalroom.live.transport import Taken
-from goalroom.live.wire import Answer, Letter, Request, Take
+from goalroom.live.wire import Letter
 from goalroom.ops.post import guards, links
 from goalroom.ops.post.endpoint import Endpoint
-from goalroom.ops.post.links import Links, Presence
+from goalroom.ops.post.links import Links
 from goalroom.ops.post.recording import Recorder, record
 from goalroom.store.tables.goals import GOALS
 from goalroom.store.tables.messages import MESSAGES
@@ -49,11 +49,6 @@ class Post:
 
     def digest(self, text: str) -> str:
         return self.links.digest(text)
-
-    def presence(self, seat: str) -> Presence:
-        with self._session.store.read() as tx:
-            found = guards.party(tx, seat)
-        return self.links.presence(found)
 
     # Opening and closing
 
@@ -171,15 +166,14 @@ class Post:
         with self._session.store.read() as tx:
             return bool(tx.first(MESSAGES, "asked_by = ? AND expires_at > ?", self._session.seat, tx.now))
 
-    # Receiving. A session with no endpoint, such as a hook's, goes through its seat's socket.
+    # Receiving. Only the session that holds a seat gets its mail.
 
     def take(
         self, least: Urgency = "normal", rouse: Rouse = "never", max_chars: int | None = None
     ) -> list[Mail]:
         """Mail for the model, if any of it is as rousing as `rouse`. What does not fit stays."""
-        if not (endpoint := self.endpoint):
-            return list(self._ask_holder(Take(least, rouse, max_chars)).mail)
-        if not endpoint.inbox.waiting(least, rouse):
+        endpoint = self.endpoint
+        if not (endpoint and endpoint.inbox.waiting(least, rouse)):
             return []
         try:
             with endpoint.recorder.reading():
@@ -189,7 +183,7 @@ class Post:
         return endpoint.take(least, max_chars)
 
     def ride(self, text: str, result: dict[str, Any]) -> tuple[str, dict[str, Any]]:
-        if not (self.endpoint and self.waiting()):
+        if not self.waiting():
             return text, result
         if mails := self.take(max_chars=RIDE_CHARS):
             text, result = f"{text}\n{render(mails)}", {**result, "mail": msgspec.to_builtins(mails)}
@@ -200,24 +194,11 @@ class Post:
             )
         return text, result
 
-    def waiting(self, least: Urgency = "normal") -> int:
-        if endpoint := self.endpoint:
-            return len(endpoint.inbox.waiting(least))
-        return self._ask_holder(Take(least, "never", 0)).waiting
+    def waiting(self) -> int:
+        return len(endpoint.inbox.waiting()) if (endpoint := self.endpoint) else 0
 
     def wait(self, timeout_s: float | None, cancel: Cancel | None = None, rouse: Rouse = "idle") -> bool:
         return bool(self.listen().wait(timeout_s, cancel, rouse))
-
-    def _ask_holder(self, request: Request) -> Answer:
-        session = self._session
-        if session.leased or not session.store.exists():
-            return Answer()
-        with suppress(Refusal):
-            with session.store.read() as tx:
-                seat = guards.party(tx, session.identify(tx, writing=False).name)
-            places = [] if seat.name == USER else links.addresses(seat)
-            return self.links.ask(seat.name, places, request, links.ACK_TIMEOUT_S, local=True)
-        return Answer()
 
     # Answers that the model did not send itself
 
