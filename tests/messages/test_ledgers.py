@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from goalroom.live.unix import socket_folder
-from goalroom.ops.post.messages import open_questions
 from goalroom.store import ledgers
 from goalroom.store.sqlite import SqliteConnection
+from goalroom.store.tables.messages import open_questions
 from tests.messages.peer import Peer
 from tests.messages.servers import TOKEN
 from tests.support import until
@@ -169,7 +169,7 @@ def test_no_query_of_a_conversation_scans_the_messages(local, monkeypatch):
     lead.ask("ann", mode="await", timeoutMs=1000)
     lead.post.expecting()
     with lead.session.store.read() as tx:
-        open_questions(tx, tx.now)
+        open_questions(tx)
         plans = {
             sql: execute(tx.connection, f"EXPLAIN QUERY PLAN {sql}", given)
             for sql, given in dict(asked).items()

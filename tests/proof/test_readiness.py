@@ -14,7 +14,7 @@ from goalroom.live import nats_url
 from goalroom.live.wire import Answer
 from goalroom.ops.coordination import requests
 from goalroom.ops.ownership import merges
-from goalroom.ops.post import outbox
+from goalroom.ops.post import auto_replies, outbox
 from goalroom.ops.post.endpoint import Endpoint
 from goalroom.ops.post.post import Post
 from goalroom.ops.proof.drills import DRILLS
@@ -181,7 +181,7 @@ BREAKS = [
     ("force_guarded", "over the network", Endpoint, "_accept", ignoring_locality),
     ("force_guarded", "debug.log", Post, "compose", logging_bodies),
     ("replies_correlated", "second reply", messages, "check_answerable", forgetting_answers),
-    ("replies_correlated", "automatic", Post, "_answerable", lambda f: lambda *a: {min(f(*a))}),
+    ("replies_correlated", "automatic", auto_replies, "answerable", lambda f: lambda *a: {min(f(*a))}),
     ("panes_are_not_evidence", "pane", evidence, "unresolved", giving([])),
     ("panes_are_not_evidence", "changed it", Post, "reply", closing_todos),
     ("supervisor_bounded", "tries", supervision, "decide", forgetting_tries),

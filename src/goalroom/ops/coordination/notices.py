@@ -25,7 +25,7 @@ from goalroom.ops.coordination import board_state
 from goalroom.store.tables.board import BOUNDARIES, HOLDS, NOTICES, notices_of
 from goalroom.store.tables.goal_room import REQUESTS
 from goalroom.store.tables.goals import TODOS
-from goalroom.store.tables.messages import MESSAGES
+from goalroom.store.tables.messages import MESSAGES, awaits_answer
 from goalroom.store.tables.pools import IN_FORCE
 from goalroom.store.tables.project import SEATS
 from goalroom.store.transaction import Transaction
@@ -144,8 +144,7 @@ def _why_not_free(call: Call, seat: Seat) -> str | None:
         "works in another checkout": seat.root not in (None, call.place.root),
         "owns a goal of its own": targets.goal_owned_by(call, seat.name),
         "has a TODO in hand": tx.first(TODOS, f"holder = ? AND {IN_FORCE}", seat.name),
-        "awaits a decision": asked
-        or tx.first(MESSAGES, "asked_by = ? AND expires_at > ?", seat.name, tx.now),
+        "awaits a decision": asked or awaits_answer(tx, seat.name),
         "has an assignment already": any(
             notice.kind == "GOAL_ASSIGNMENT" and notice.recipient == seat.name
             for notice in _unresolved(tx, seat.name)

@@ -23,13 +23,13 @@ from goalroom.ops.base.results import Result
 from goalroom.ops.coordination import board_state
 from goalroom.ops.coordination.goal_room import superior
 from goalroom.ops.planning.plan import first_in
-from goalroom.ops.post.messages import open_questions
 from goalroom.ops.review import obstacles
 from goalroom.ops.review.gate import gate_of
 from goalroom.ops.review.oracles import oracles_of
 from goalroom.store.tables.board import BOUNDARIES
 from goalroom.store.tables.goal_room import REQUESTS
 from goalroom.store.tables.goals import ATTEMPTS, GOALS, TODOS
+from goalroom.store.tables.messages import open_questions
 from goalroom.store.tables.pools import ASSIGNMENTS, CANDIDATES
 from goalroom.store.tables.project import SEATS
 from goalroom.store.tables.teams import STINTS
@@ -99,7 +99,7 @@ def command_for(goal: Goal, words: str) -> str:
 
 
 def _questions(call: Call) -> Iterator[Wait]:
-    for asked in open_questions(call.tx, call.tx.now):
+    for asked in open_questions(call.tx):
         settle = "goalroom listen" if asked.receiver == USER else f"zpeer_reply msgId={asked.id}"
         yield Wait(
             asked.sender, asked.receiver, "question", asked.id, f"answer {asked.id}", settle, asked.sent_at

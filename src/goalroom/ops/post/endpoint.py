@@ -9,16 +9,15 @@ from functools import partial
 from typing import Protocol
 
 from goalroom.core.post import messages, routing
-from goalroom.core.post.mail import Mail, mail_of, reminder
-from goalroom.core.post.messages import BLOCKER, NOTICE, Achieved, Message, Rouse, Status, Urgency
+from goalroom.core.post.mail import Mail, mail_of
+from goalroom.core.post.messages import BLOCKER, Achieved, Message, Status, Urgency
 from goalroom.core.records import replace
 from goalroom.core.refusal import Refusal
-from goalroom.core.seats import USER
-from goalroom.live.cancel import Cancel
 from goalroom.live.inbox import Inbox
 from goalroom.live.timers import RETRY_S, Timers
 from goalroom.live.wire import Answer, Changed, Letter, Recall, Request
 from goalroom.ops.post import guards, links
+from goalroom.ops.post.follow_up import FollowUp, left_open
 from goalroom.ops.post.links import Links
 from goalroom.ops.post.outbox import Outbox
 from goalroom.ops.post.recording import Recorder, record
@@ -28,7 +27,6 @@ from goalroom.store.transaction import Transaction
 HEAD_START_S = 0.001
 """For a reader that was waiting, before the commit competes with it for the interpreter."""
 MAX_TURN = 64
-SWEEP_BATCH = 200
 
 
 class Host(Protocol):
@@ -48,27 +46,24 @@ class Endpoint:
         """What the model has been asked since its turn began."""
         self.bound: set[str] = set()
         """The open messages that wait for a goal."""
+        self._follow_up = FollowUp(self)
         self._unshown: dict[str, Message] = {}
         self._steps: deque[tuple[Message, Status]] = deque()
+        """Those that have happened, and are not yet on record."""
         self._accepting = threading.Lock()
         self._flushing = threading.Lock()
         self._in_hand: str | None = None
+        """The letter being accepted. Its acknowledgement tells the sender whether it was shown."""
 
     def open(self, *, inherit: bool) -> None:
         """Listen. An endpoint that inherits takes up what the seat's last holder left open."""
         with self.recorder.reading() as tx:
-            unfinished = (
-                "open_for = ? AND (state = 'accepted' OR asked_by IS NOT NULL OR goal_id IS NOT NULL)"
-            )
-            left = tx.find(MESSAGES, unfinished, self.seat, order="last_seq") if inherit else []
-            any_mail = tx.first(MESSAGES, "TRUE")
+            left = left_open(tx, self.seat) if inherit else []
+            has_history = inherit and tx.first(MESSAGES, "TRUE")
         self._stop = self.links.serve(self.address, self._answer)
         self.bound.update(message.id for message in left if message.goal_id)
-        for message in left:
-            self.timers.set(("inherit", message.id), 0, partial(self._inherit, message, tx.now))
-        if inherit and any_mail:
-            self.timers.set("sweep", 0, self._sweep)
-            self.timers.set("ledgers", 0, self.recorder.update_ledgers)
+        if has_history:
+            self._follow_up.take_over(left, tx.now)
 
     def close(self) -> None:
         self.inbox.close()
@@ -76,6 +71,12 @@ class Endpoint:
         self.timers.close()
         with self._accepting, suppress(Refusal):
             self.flush()
+
+    # Mail for the model
+
+    def offer(self, message: Message, mail: Mail) -> None:
+        self._queue(message, mail)
+        self._announce(mail)
 
     def take(self, least: Urgency = "normal", max_chars: int | None = None) -> list[Mail]:
         return self.show(self.inbox.take(least, max_chars))
@@ -92,7 +93,21 @@ class Endpoint:
             self._flush_or_retry()
         return mails
 
+    def unshown(self) -> list[Message]:
+        return list(self._unshown.values())
+
+    def discard(self, msg_id: str) -> None:
+        self.inbox.withdraw(msg_id)
+        self._unshown.pop(msg_id, None)
+
+    def settle(self, msg_id: str) -> None:
+        """The message has its answer, so no reminder of it is due."""
+        self.inbox.withdraw(msg_id)
+        self._follow_up.stop_reminding(msg_id)
+        self.bound.discard(msg_id)
+
     def flush(self) -> None:
+        """Put the steps so far on record, in one commit."""
         with self._flushing:
             if not (steps := self._steps.copy()):
                 return
@@ -102,13 +117,15 @@ class Endpoint:
             for message, status in steps:
                 self._steps.popleft()
                 if status == "shown" and message.id != self._in_hand:
-                    self.timers.set(("changed", message.id), 0, partial(self._tell_sender, message))
+                    self.timers.set(("changed", message.id), 0, partial(self.tell_sender, message))
 
     def _flush_or_retry(self) -> None:
         try:
             self.flush()
         except Refusal:
             self.timers.set("flush", RETRY_S, self.flush)
+
+    # Requests from other endpoints
 
     def _answer(self, request: Request, local: bool) -> Answer:
         match request:
@@ -119,9 +136,6 @@ class Endpoint:
             case Changed():
                 self.outbox.look_at(request.msg_id)
         return Answer()
-
-    def wait(self, timeout_s: float | None, cancel: Cancel | None, rouse: Rouse) -> list[Mail]:
-        return self.inbox.wait(lambda: self.inbox.waiting(rouse=rouse), timeout_s, cancel) or []
 
     def _receive(self, letter: Letter, local: bool) -> Answer:
         message = letter.message
@@ -143,25 +157,10 @@ class Endpoint:
         return Answer(shown=message.id not in self._unshown, achieved=achieved)
 
     def _admit(self, tx: Transaction, letter: Letter) -> Mail:
-        message, digest = letter.message, self.links.digest
         if self.inbox.closed:
             raise links.unreachable(self.seat, "offline")
-        if tx.now > letter.deliver_by:
-            raise links.unreachable(self.seat, "stale")
-        claimed = message.receiver, message.state, message.steps, message.task_hash, message.reason_hash
-        if claimed != (self.seat, "sent", (), digest(letter.text), letter.reason and digest(letter.reason)):
-            raise guards.malformed()
-        if self.seat == USER and tx.get(MESSAGES, message.id):
-            sender = guards.party(tx, message.sender)  # Another of the user's listeners let it pass.
-        elif tx.get(MESSAGES, message.id):
-            raise guards.malformed()
-        else:
-            sender = guards.check(tx, letter)
-        if message.kind == NOTICE:
-            from goalroom.ops.coordination import notices  # It sends through this package.
-
-            notices.verify(tx, message, letter.text)
-        return mail_of(message, sender.role, letter.text, letter.reason, letter.subject)
+        sender = guards.check_arrived(tx, letter, self.seat, self.links.digest)
+        return mail_of(letter.message, sender.role, letter.text, letter.reason, letter.subject)
 
     def _accept(self, letter: Letter, local: bool) -> Mail:
         message = letter.message
@@ -185,7 +184,7 @@ class Endpoint:
                 raise
         if message.urgency == "force":
             self._queue(message, mail)
-        self._plan(message, letter.text, tx.now)
+        self._follow_up.plan(message, letter.text, tx.now)
         return mail
 
     def _accept_answer(self, letter: Letter) -> Mail:
@@ -202,7 +201,7 @@ class Endpoint:
             self.outbox.conclude(question.id, messages.task_blocked(question))
         if answer.kind == BLOCKER or not self.outbox.conclude(question.id, mail):
             self.inbox.put(mail)
-        self._plan(answer, None, tx.now)
+        self._follow_up.plan(answer, None, tx.now)
         return mail
 
     def _queue(self, message: Message, mail: Mail) -> None:
@@ -215,66 +214,12 @@ class Endpoint:
         if mail in (waking[:1] if mail.urgency == "normal" and mail.authority != "user" else waking):
             self._host.on_mail(mail)
 
-    def _plan(self, message: Message, text: str | None, now: int) -> None:
-        self.timers.set("sweep", (message.expires_at - now) / 1000, self._sweep, unless_sooner=True)
-        if at := messages.next_reminder_at(message, now):
-            self.timers.set(
-                ("remind", message.id), (at - now) / 1000, partial(self._remind, message, text, at)
-            )
+    # Requests to a message's sender
 
-    def _remind(self, message: Message, text: str | None, due: int) -> None:
-        self.flush()
-        with self.recorder.writing() as tx:
-            message = tx.need(MESSAGES, message.id)
-            unread = any(mail.msg_id == message.id for mail in self.inbox.waiting())
-            if remind := message.state == "shown" and not unread:
-                record(tx, message, "reminded")
-        if remind:
-            self._queue(message, mail := reminder(message, text))
-            self._announce(mail)
-        if message.is_open:
-            self._plan(message, text, max(tx.now, due))
+    def tell_sender(self, message: Message) -> None:
+        self.ask_sender(message, Changed(message.id), links.PING_TIMEOUT_S)
 
-    def _sweep(self) -> None:
-        """Expire what is due, and sleep until the next deadline."""
-        self.flush()
-        with self.recorder.writing() as tx:
-            due = tx.find(MESSAGES, "open_for = ? AND expires_at <= ?", self.seat, tx.now, limit=SWEEP_BATCH)
-            for message in due:
-                record(tx, message, "expired")
-            upcoming = tx.first(MESSAGES, "open_for = ?", self.seat, order="expires_at")
-        # The sender may have closed a message first, which leaves only its body here.
-        for message in [*due, *(each for each in self._unshown.copy().values() if each.expires_at <= tx.now)]:
-            self.inbox.withdraw(message.id)
-            self._unshown.pop(message.id, None)
-        if upcoming:
-            self.timers.set("sweep", (upcoming.expires_at - tx.now) / 1000, self._sweep, unless_sooner=True)
-
-    def _inherit(self, message: Message, now: int) -> None:
-        if message.expires_at <= now:
-            return
-        letter = None
-        if message.state == "accepted":
-            letter = None if message.count("redelivered") else self._recall(message)
-            with self.recorder.writing() as tx:
-                message = record(tx, message, "redelivered" if letter else "lost")
-                role = guards.party(tx, message.sender).role
-            if not letter or message.state != "accepted":
-                self._tell_sender(message)
-                return
-            self._queue(message, mail := mail_of(message, role, letter.text, letter.reason, letter.subject))
-            self._announce(mail)
-        self._plan(message, letter.text if letter else None, now)
-
-    def _recall(self, message: Message) -> Letter | None:
-        answer = self._ask_sender(message, Recall(message.id), links.ACK_TIMEOUT_S)
-        letter = answer.letter if answer else None
-        return letter if letter and self.links.digest(letter.text) == message.task_hash else None
-
-    def _tell_sender(self, message: Message) -> None:
-        self._ask_sender(message, Changed(message.id), links.PING_TIMEOUT_S)
-
-    def _ask_sender(self, message: Message, request: Request, timeout_s: float) -> Answer | None:
+    def ask_sender(self, message: Message, request: Request, timeout_s: float) -> Answer | None:
         with suppress(Refusal):
             return self.links.ask(message.sender, [message.source], request, timeout_s)
         return None

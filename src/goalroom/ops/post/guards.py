@@ -1,12 +1,15 @@
 """What a letter must pass. The sender checks before it sends, and the receiver before it accepts."""
 
+from collections.abc import Callable
+
 from goalroom.core.post import messages, routing
-from goalroom.core.post.messages import BLOCKER, DIRECT, REPLY, Message
+from goalroom.core.post.messages import BLOCKER, DIRECT, NOTICE, REPLY, Message
 from goalroom.core.refusal import NEVER, Refusal
 from goalroom.core.seats import USER, Seat
 from goalroom.core.settings import Settings
 from goalroom.live.wire import Letter
 from goalroom.ops.base.session import lease_lost, need_seat
+from goalroom.ops.post.links import unreachable
 from goalroom.store.tables.goals import GOALS
 from goalroom.store.tables.messages import MESSAGES
 from goalroom.store.tables.project import SETTINGS
@@ -38,6 +41,28 @@ def check(tx: Transaction, letter: Letter) -> Seat:
             raise malformed()
     elif message.reply_to:
         raise malformed()
+    return sender
+
+
+def check_arrived(tx: Transaction, letter: Letter, seat: str, digest: Callable[[str], str]) -> Seat:
+    """As `check`, for a letter that another process made."""
+    message = letter.message
+    if tx.now > letter.deliver_by:
+        raise unreachable(seat, "stale")
+    is_new = (message.receiver, message.state, message.steps) == (seat, "sent", ())
+    hashes = digest(letter.text), letter.reason and digest(letter.reason)
+    if not is_new or hashes != (message.task_hash, message.reason_hash):
+        raise malformed()
+    if not tx.get(MESSAGES, message.id):
+        sender = check(tx, letter)
+    elif seat == USER:
+        sender = party(tx, message.sender)  # Another of the user's listeners let it pass.
+    else:
+        raise malformed()
+    if message.kind == NOTICE:
+        from goalroom.ops.coordination import notices  # It sends through this package.
+
+        notices.verify(tx, message, letter.text)
     return sender
 
 

@@ -27,6 +27,11 @@ def addresses(seat: Seat) -> list[Address]:
     return [Address(seat.name, seat.epoch)]
 
 
+def deliver_by(now: int) -> int:
+    """A letter accepted later than this might be acknowledged after its sender has given up."""
+    return now + int(0.8 * ACK_TIMEOUT_S * 1000)
+
+
 def unreachable(seat: str, presence: Presence) -> Refusal:
     if presence == "stale":
         message = f"{seat} is running but did not acknowledge in time. Do not count on it having the message."

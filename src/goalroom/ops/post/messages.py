@@ -15,7 +15,6 @@ from goalroom.core.post.messages import (
     REPLY,
     Achieved,
     Expects,
-    Message,
     Urgency,
 )
 from goalroom.core.post.routing import DEFAULT_ROOM, Standing
@@ -27,7 +26,6 @@ from goalroom.ops.base.declare import Request, mutation, procedure
 from goalroom.ops.base.results import Part, Result, page_of
 from goalroom.ops.post import guards, links
 from goalroom.ops.post.links import Presence
-from goalroom.store.tables.messages import MESSAGES
 from goalroom.store.tables.project import SEATS
 from goalroom.store.transaction import Transaction
 
@@ -50,10 +48,6 @@ def _longest_wait_s(call: Call) -> float:
     if not (session.agent or session.host):
         return MAX_WAIT_MS / 1000 + EXPIRY_GRACE_S
     return HOST_WAIT_S.get(session.host or "", UNKNOWN_HOST_WAIT_S)
-
-
-def open_questions(tx: Transaction, now: int) -> list[Message]:
-    return tx.find(MESSAGES, "asked_by IS NOT NULL AND expires_at > ?", now)
 
 
 def seat_by_alias(tx: Transaction, alias: str) -> Seat:

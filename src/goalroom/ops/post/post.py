@@ -4,33 +4,32 @@ import os
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from goalroom.core.post import messages
 from goalroom.core.post.mail import Mail, render
-from goalroom.core.post.messages import BLOCKER, LIFETIME_MS, NOTE, Achieved, Address, Message, Rouse, Urgency
-from goalroom.core.post.routing import THE_USER, is_above
-from goalroom.core.records import replace
+from goalroom.core.post.messages import LIFETIME_MS, NOTE, Achieved, Address, Message, Rouse, Urgency
+from goalroom.core.post.routing import THE_USER
 from goalroom.core.refusal import LATER, Refusal
 from goalroom.core.seats import USER
 from goalroom.live.cancel import Cancel
 from goalroom.live.transport import Taken
 from goalroom.live.wire import Letter
-from goalroom.ops.post import guards, links
+from goalroom.ops.post import auto_replies, guards, links
 from goalroom.ops.post.endpoint import Endpoint
 from goalroom.ops.post.links import Links
-from goalroom.ops.post.recording import Recorder, record
-from goalroom.store.tables.goals import GOALS
-from goalroom.store.tables.messages import MESSAGES
+from goalroom.ops.post.recording import Recorder
+from goalroom.store.tables.messages import MESSAGES, awaits_answer
 from goalroom.store.transaction import Transaction
 
 if TYPE_CHECKING:
     from goalroom.ops.base.session import Session
 
 RIDE_CHARS = 8000
+_PASSING = "passing:"
 
 
 class Post:
@@ -74,7 +73,7 @@ class Post:
         session = self._session
         session.hold()
         with self._opening:
-            if self.endpoint and not _is_passing(self.endpoint.address):
+            if self.endpoint and not self.endpoint.address.name.startswith(_PASSING):
                 return self.endpoint
             for number, address in enumerate([] if session.seat else links.addresses(THE_USER)):
                 with suppress(Taken):
@@ -87,8 +86,9 @@ class Post:
         """The endpoint to send from. A caller with no lease gets one that only answers find."""
         self._session.occupy()
         with self._opening:
-            address = Address(f"passing:{os.urandom(8).hex()}")
-            return self.endpoint or self._open(self._session.name, address, inherit=False)
+            if self.endpoint:
+                return self.endpoint
+            return self._open(self._session.name, Address(_PASSING + os.urandom(8).hex()), inherit=False)
 
     def leave(self) -> None:
         endpoint, self.endpoint = self.endpoint, None
@@ -129,7 +129,7 @@ class Post:
             source=endpoint.address,
             **fields,
         )
-        letter = Letter(message, text, reason, kind, deliver_by=tx.now + int(links.ACK_TIMEOUT_S * 800))
+        letter = Letter(message, text, reason, kind, deliver_by=links.deliver_by(tx.now))
         guards.check(tx, letter)
         return letter
 
@@ -156,15 +156,13 @@ class Post:
             home = links.addresses(guards.party(tx, question.sender))
         places = [question.source, *home] if question.is_question else [*home, question.source]
         endpoint.outbox.send(letter, places)
-        endpoint.inbox.withdraw(msg_id)
-        endpoint.timers.clear(("remind", msg_id))
-        endpoint.bound.discard(msg_id)
+        endpoint.settle(msg_id)
         return letter.message
 
     def expecting(self) -> bool:
         """Whether this seat waits for an answer, which is a good reason to stop."""
         with self._session.store.read() as tx:
-            return bool(tx.first(MESSAGES, "asked_by = ? AND expires_at > ?", self._session.seat, tx.now))
+            return awaits_answer(tx, self._session.seat)
 
     # Receiving. Only the session that holds a seat gets its mail.
 
@@ -176,103 +174,46 @@ class Post:
         if not (endpoint and endpoint.inbox.waiting(least, rouse)):
             return []
         try:
-            with endpoint.recorder.reading():
-                pass
+            endpoint.recorder.check_lease()
         except Refusal:  # The mail is the next holder's.
             return []
         return endpoint.take(least, max_chars)
 
     def ride(self, text: str, result: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+        """Both forms of a tool's result, with the waiting mail added."""
         if not self.waiting():
             return text, result
         if mails := self.take(max_chars=RIDE_CHARS):
             text, result = f"{text}\n{render(mails)}", {**result, "mail": msgspec.to_builtins(mails)}
         if left := self.waiting():
-            text, result = (
-                f"{text}\n{left} more for you: call await_messages.",
-                {**result, "mailWaiting": left},
-            )
+            text += f"\n{left} more for you: call await_messages."
+            result = {**result, "mailWaiting": left}
         return text, result
 
     def waiting(self) -> int:
         return len(endpoint.inbox.waiting()) if (endpoint := self.endpoint) else 0
 
     def wait(self, timeout_s: float | None, cancel: Cancel | None = None, rouse: Rouse = "idle") -> bool:
-        return bool(self.listen().wait(timeout_s, cancel, rouse))
+        inbox = self.listen().inbox
+        return bool(inbox.wait(lambda: inbox.waiting(rouse=rouse), timeout_s, cancel))
 
     # Answers that the model did not send itself
 
     def bind(self, tx: Transaction, goal_id: str) -> None:
-        """Tie the latest request from above, if it is still open, to the goal that it led to."""
-        if not (endpoint := self.endpoint):
-            return
-        for asked in reversed(self._from_turn(tx, endpoint, above_only=True)):
-            if asked.goal_id is None:
-                stored = record(tx, asked, "accepted")  # Its own commit may still be under way.
-                tx.put(MESSAGES, replace(stored, goal_id=goal_id))
-                endpoint.bound.add(asked.id)
-            return
+        if endpoint := self.endpoint:
+            auto_replies.bind(tx, endpoint, goal_id)
 
     def auto_reply(self, text: str, msg_id: str | None = None, failed: bool = False) -> str:
         """End a turn: its last words answer the one message that can be meant. Says what was done."""
         if not (endpoint := self.endpoint):
             return "no_active_inbound"
         try:
-            endpoint.flush()
-            blocked = self._send_blockers(endpoint)
-            with self._session.store.read() as tx:
-                meant = {msg_id} if msg_id else self._answerable(tx, endpoint)
-            endpoint.turn.clear()
-            if len(meant) > 1:
-                return "ambiguous_inbound"
-            if not meant:
-                return "blocker_sent" if blocked else "goal_open" if endpoint.bound else "no_active_inbound"
-            if failed or not text.strip():
-                return "assistant_error" if failed else "empty_response"
-            return "blocker_sent" if self._reply(endpoint, meant.pop(), text).kind == BLOCKER else "sent"
+            return auto_replies.end_turn(endpoint, partial(self._reply, endpoint), text, msg_id, failed)
         except Refusal as refusal:
             return refusal.code
 
     def review_goals(self) -> None:
         """Soon, tell whoever waits on a goal that has stopped short."""
         if (endpoint := self.endpoint) and endpoint.bound:
-            endpoint.timers.set("goals", 0, lambda: self._send_blockers(endpoint))
-
-    def _send_blockers(self, endpoint: Endpoint) -> bool:
-        sent = False
-        for msg_id in endpoint.bound.copy():
-            with self._session.store.read() as tx:
-                asked = tx.get(MESSAGES, msg_id)
-                goal = tx.get(GOALS, asked.goal_id) if asked and asked.goal_id else None
-            if asked and not asked.is_open:
-                endpoint.bound.discard(msg_id)
-            elif goal and messages.GOAL_ENDINGS.get(goal.standing) == BLOCKER:
-                with suppress(Refusal):  # The asker is away: the next call or turn tries again.
-                    self._reply(endpoint, msg_id, f"Goal {goal.id} is {goal.standing}, and not complete.")
-                    sent = True
-        return sent
-
-    def _answerable(self, tx: Transaction, endpoint: Endpoint) -> set[str]:
-        bound = filter(None, (tx.get(MESSAGES, msg_id) for msg_id in endpoint.bound.copy()))
-        found = set()
-        for asked in (*self._from_turn(tx, endpoint), *bound):
-            with suppress(Refusal):
-                if guards.answer_kind(tx, asked) != BLOCKER:
-                    found.add(asked.id)
-        return found
-
-    def _from_turn(self, tx: Transaction, endpoint: Endpoint, *, above_only: bool = False) -> list[Message]:
-        """The open messages of this turn that look for an answer. A child's passing note does not."""
-        own = guards.party(tx, endpoint.seat)
-        current = (tx.get(MESSAGES, asked.id) or asked for asked in endpoint.turn.copy())
-        return [
-            asked
-            for asked in current
-            if (asked.is_open or asked.state == "sent")
-            and asked.expires_at > tx.now
-            and (is_above(guards.party(tx, asked.sender), own) or (asked.is_question and not above_only))
-        ]
-
-
-def _is_passing(address: Address) -> bool:
-    return address.name.startswith("passing:")
+            reply = partial(self._reply, endpoint)
+            endpoint.timers.set("goals", 0, partial(auto_replies.send_blockers, endpoint, reply))

@@ -53,6 +53,10 @@ class Recorder:
             yield tx
         self.update_ledgers()
 
+    def check_lease(self) -> None:
+        with self.store.read() as tx:
+            self._fence(tx)
+
     def update_ledgers(self) -> None:
         with suppress(OSError):  # The store has the steps, and the next write tries again.
             ledgers.catch_up(self.store, ledger_folder(self.place))

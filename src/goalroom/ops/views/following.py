@@ -9,9 +9,9 @@ from collections.abc import Iterator, Mapping
 
 from goalroom.core.refusal import Refusal
 from goalroom.ops.base.session import Session
-from goalroom.ops.post.messages import open_questions
 from goalroom.ops.views import roll
 from goalroom.ops.views.overview import Overview, get_overview
+from goalroom.store.tables.messages import open_questions
 
 RETRY_S = 1
 
@@ -56,5 +56,5 @@ def _proposed_root(overview: Overview) -> str | None:
 
 def _signs(session: Session, shown: Overview) -> object:
     with session.store.read() as tx:
-        stored = tx.head, len(open_questions(tx, tx.now))  # A question expires without an event.
+        stored = tx.head, len(open_questions(tx))  # A question expires without an event.
     return stored, [(seat.name, roll.activity(session.store, seat.name)) for seat in shown.seats]

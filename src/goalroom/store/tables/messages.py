@@ -1,5 +1,6 @@
 from goalroom.core.post.messages import Message
 from goalroom.store.table import Table
+from goalroom.store.transaction import Transaction
 
 MESSAGES = Table(
     "messages",
@@ -18,3 +19,11 @@ MESSAGES = Table(
         "goal_id",
     ),
 )
+
+
+def open_questions(tx: Transaction) -> list[Message]:
+    return tx.find(MESSAGES, "asked_by IS NOT NULL AND expires_at > ?", tx.now)
+
+
+def awaits_answer(tx: Transaction, seat: str | None) -> bool:
+    return tx.first(MESSAGES, "asked_by = ? AND expires_at > ?", seat, tx.now) is not None
