@@ -5,6 +5,7 @@ import json
 import psutil
 import pytest
 
+from goalroom.workspace import content
 from tests.support import CHECK, GOALROOM, refused, until
 
 
@@ -172,3 +173,11 @@ def test_run_checks_defaults_to_the_callers_own_todo_and_no_check_is_no_pass(tea
     assert [check.command for check in team.lead.run_checks().checks] == ["sh own.sh"]
     unchecked = team.lead.run_checks(todo_path=team.add())
     assert (unchecked.status, unchecked.passed) == ("no_checks", None)
+
+
+def test_accepting_a_claim_whose_checks_have_passed_reads_the_worktree_once(team, monkeypatch):
+    claim, snapshots, snapshot = team.claim(team.add(validation_commands=[CHECK])), [], content.snapshot
+    team.ann.run_checks()
+    monkeypatch.setattr(content, "snapshot", lambda *terms: snapshots.append(terms) or snapshot(*terms))
+    team.lead.accept_goal_todo_claim(**claim)
+    assert len(snapshots) == 1

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 from typing import Any, TypeVar
 
 from goalroom.store import baseline, log, recount, rows
@@ -76,8 +77,10 @@ def _replay_log(connection: Connection, replay: Replay, progress: Progress) -> H
 def differences(connection: Connection, replay: Replay, table: Table[Any], progress: Progress) -> int:
     """How many of a table's rows are changed, extra or missing."""
     wrong = known = 0
-    for row in counted(rows.scan(connection, table.name), progress, f"Rows of {table.name} compared"):
-        data = replay.get(table, row[: len(table.key)])
-        known += data is not None
-        wrong += data is None or row != table.row(table.decode(data), data.decode())
+    scanned = counted(rows.scan(connection, table.name), progress, f"Rows of {table.name} compared")
+    while page := list(islice(scanned, log.PAGE_ROWS)):
+        replayed = replay.look_up(table, [row[: len(table.key)] for row in page])
+        for row, data in zip(page, replayed, strict=True):
+            known += data is not None
+            wrong += data is None or row != table.row(table.decode(data), data.decode())
     return wrong + replay.count(table) - known

@@ -15,12 +15,11 @@ from goalroom.store.ledgers import FILES, OURS
 SHARE_BYTES = 256 << 10
 """How much of what is old a search reads again."""
 
-_BODY_FIELD = re.compile(
-    rb'"(%b|reason)"\s*:|"(bodystored)"\s*:\s*true' % "|".join(BODY_LABELS).encode(),
-    re.IGNORECASE,
-)
+_BODY_KEYS = "|".join(rf'{name}"\s*:' for name in (*BODY_LABELS, "reason"))
+# For lowered text, and with no group: `re` can then pass over a choice at its first letter.
+_BODY_FIELD = re.compile(rb'"(?:%b|bodystored"\s*:\s*true)' % _BODY_KEYS.encode())
 # Each value in our own lines is one word, so any other whole line is someone's text.
-_OTHER_LINE = re.compile(rb"^(?!" + re.escape(OURS) + rb"\S*\r?$|\s*$).+\n", re.MULTILINE)
+_OUR_LINES = re.compile(rb"(?:%b\S*+\r?\n|\s*\n)*+[^\n]*" % re.escape(OURS))
 
 
 class Found(NamedTuple):
@@ -105,6 +104,7 @@ def _hash_before(file: BinaryIO, end: int) -> str:
 
 
 def _body_in(lines: bytes, is_ours: bool) -> str | None:
-    if field := _BODY_FIELD.search(lines):
-        return f"has a `{(field[1] or field[2]).decode()}` field" + (" that is true" if field[2] else "")
-    return "has text that Goalroom did not write" if is_ours and _OTHER_LINE.search(lines) else None
+    if field := _BODY_FIELD.search(lines.lower()):
+        name = lines[field.start() : field.end()].split(b'"')[1].decode()
+        return f"has a `{name}` field" + (" that is true" if field[0].endswith(b"true") else "")
+    return "has text that Goalroom did not write" if is_ours and not _OUR_LINES.fullmatch(lines) else None

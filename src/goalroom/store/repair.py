@@ -4,6 +4,7 @@ import os
 from contextlib import closing, suppress
 from typing import NamedTuple
 
+from goalroom.core.planning.todos import Todo
 from goalroom.store import baseline, locks, log, quarantine, recount, rows
 from goalroom.store.audit import IDENTITY, Progress, counted, differences, read_identity
 from goalroom.store.engine import Connection
@@ -13,6 +14,7 @@ from goalroom.store.migrate import check_format, migrate, write_meta
 from goalroom.store.replay import Replay
 from goalroom.store.sqlite import Database, Sqlite, write_failed
 from goalroom.store.store import Store
+from goalroom.store.tables.goals import TODOS
 from goalroom.store.transaction import Transaction
 
 
@@ -82,8 +84,8 @@ def _rebuild(source: Connection, draft: Connection, progress: Progress) -> tuple
 def _recount(tx: Transaction) -> list[str]:
     tx.about, stand_ins = "counted the TODOs again", 0
     for correction in recount.corrections(tx):
+        stand_ins += isinstance(correction.record, Todo) and not tx.get(TODOS, correction.record.id)
         correction.apply(tx)
-        stand_ins += getattr(correction.record, "title", None) == recount.LOST_TITLE
     tx.append_event("goalroom", "repair")
     return [f'TODOs that now stand blocked as "{recount.LOST_TITLE}": {stand_ins}.'] if stand_ins else []
 

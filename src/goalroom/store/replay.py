@@ -53,10 +53,10 @@ class Replay:
         if len(self._buffer) >= _BUFFERED:
             self._flush()
 
-    def get(self, table: Table[Any], key: tuple[Any, ...]) -> bytes | None:
-        sql = "SELECT data FROM records WHERE name = ? AND key = ?"
-        rows = self._query(sql, table.name, msgspec.json.encode(key))
-        return rows[0][0] if rows else None
+    def look_up(self, table: Table[Any], keys: list[tuple[Any, ...]]) -> list[bytes | None]:
+        encoded = [msgspec.json.encode(key) for key in keys]
+        sql = f"SELECT key, data FROM records WHERE name = ? AND key IN ({', '.join('?' * len(keys))})"
+        return list(map(dict(self._query(sql, table.name, *encoded)).get, encoded))
 
     def count(self, table: Table[Any]) -> int:
         return int(self._query("SELECT count(data) FROM records WHERE name = ?", table.name)[0][0])

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from hashlib import sha256
 from typing import Annotated, Any
 
-from msgspec import Meta, Struct, field, to_builtins
+from msgspec import Meta, Struct, field, json, to_builtins
 
 from goalroom.core.hashing import canonical_json
 from goalroom.core.planning.todos import CLOSED, TodoStatus
@@ -150,8 +150,10 @@ _SECRET = re.compile(rf"(?:{'|'.join(SECRETS.values())})(?:(?<=PRIVATE KEY)[\s\S
 
 
 def sealed(statement: Statement) -> dict[str, Any]:
+    # Its keys are ASCII and its numbers small, so sorting alone makes it canonical, and `seal_of` agrees.
+    seal = sha256(json.encode(statement, order="sorted")).hexdigest()
     document: dict[str, Any] = to_builtins(statement)
-    document["predicate"]["seal"] = seal_of(document)
+    document["predicate"]["seal"] = seal
     return document
 
 

@@ -1,6 +1,7 @@
 """Building a certificate, from records that no longer change."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any
 
 from goalroom.core.planning.goals import Goal
@@ -10,9 +11,10 @@ from goalroom.core.review import certificates as form
 from goalroom.core.review.claims import Validation
 from goalroom.core.review.completions import Completion
 from goalroom.ops.proof.freezing import seats_among
-from goalroom.store.tables.goals import ATTEMPTS, TODOS
+from goalroom.store.tables.goals import ATTEMPTS
 from goalroom.store.times import timestamp
 from goalroom.store.transaction import Transaction
+from goalroom.store.walk import todos_from
 
 
 def issue(tx: Transaction, goal: Goal, completion: Completion) -> dict[str, Any]:
@@ -22,6 +24,7 @@ def issue(tx: Transaction, goal: Goal, completion: Completion) -> dict[str, Any]
     assert goal.proposal
     assert goal.decision
 
+    @lru_cache(maxsize=1024)  # TODOs share their commands, and often their criteria.
     def public(text: str) -> str:
         return form.publishable(text, completion.aliases)
 
@@ -68,7 +71,7 @@ def issue(tx: Transaction, goal: Goal, completion: Completion) -> dict[str, Any]
         ),
         authors=completion.authors,
         oracle=form.Oracle(completion.oracle, reviewer.independence, is_author),
-        todos=tuple(map(item, tx.find(TODOS, "goal_id = ?", goal.id, order="position"))),
+        todos=tuple(map(item, todos_from(tx, goal.id))),
         leftovers=tuple(form.Leftover(*each) for each in completion.leftovers),
         proposal=goal.proposal,
         decision=goal.decision,

@@ -53,7 +53,7 @@ def leftovers_in(call: Call, root: str) -> dict[str, str]:
 
 
 def content_of(call: Call, root: str) -> str:
-    return call.outside(snapshot, call, root, tuple(leftovers_in(call, root).items()))
+    return call.outside(_snapshot, call, root, tuple(leftovers_in(call, root).items()))
 
 
 def changed_since(
@@ -92,7 +92,7 @@ def require_evidence(call: Call, root: str, goal: Goal, refs: Iterable[str]) -> 
         raise Refusal("evidence_unresolved", message, step)
 
 
-def snapshot(call: Call, root: str, leftovers: tuple[tuple[str, str], ...]) -> str:
+def _snapshot(call: Call, root: str, leftovers: tuple[tuple[str, str], ...]) -> str:
     if commit := commit_at(root):
         return workspace.content.committed(_place(call, root), commit)
     return workspace.content.snapshot(_place(call, root), leftovers)

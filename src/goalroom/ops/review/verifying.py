@@ -103,9 +103,12 @@ def _verify(
 ) -> Verified:
     if since is None and commands:
         return _run(call, root, commands, todo_id)
-    with call.reading():
-        leftovers = roots.leftovers_in(call, root)
-    content = roots.snapshot(call, root, tuple(leftovers.items()))
+
+    def read_content() -> str:
+        with call.reading():
+            return roots.content_of(call, root)
+
+    content = call.persist(read_content)  # The handler may have asked already, and git need not run twice.
     with call.reading() as tx:
         results = {check.command: check for check in recorded(call, content, commands)}
         runs = filter(None, (tx.get(CHECK_RUNS, content, command) for command in commands))

@@ -75,10 +75,8 @@ def read(lines: Iterable[Line]) -> Outline:
         dangling += [f"{key} to {shorten(other)}" for other in blockers + above if other not in work]
         item.depends_on = [other for other in blockers if other in work]
         if item.depends_on and item.terms.get("status") == "blocked":
-            item.terms |= {
-                "status": "planned",
-                "reason": None,
-            }  # Its dependencies hold it back, and let it go.
+            # Its dependencies hold it back, and let it go.
+            item.terms |= {"status": "planned", "reason": None}
         if parent := next((other for other in above if other in work), None):
             parents[key] = parent
     try:
