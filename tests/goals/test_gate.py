@@ -354,3 +354,16 @@ def test_an_undecided_no_ship_request_blocks_proposing_and_completing(team, post
         if step().status == "applied" and step == team.propose:
             team.decide()
     assert team.user.get_status().status == "complete"
+
+
+def test_an_edit_made_while_the_checks_run_again_voids_the_approval(team):
+    project = team.project
+    project.write("check.sh", "test ! -e .git/fail || exit 1\ntest ! -e .git/edit || echo new > app.py\n")
+    team.ready()
+    team.decide()
+    failing = project.write(".git/fail", "")
+    assert not team.lead.run_checks().passed
+    failing.rename(project.root / ".git/edit")
+    with refused("oracle_not_fresh") as refusal:
+        team.finish()
+    assert "app.py" in refusal.value.message

@@ -5,11 +5,13 @@ from typing import Any, Literal
 from goalroom.core.hashing import trim
 from goalroom.core.plan_text import tidy
 from goalroom.core.planning import goals
+from goalroom.core.planning.goals import Goal
 from goalroom.core.reasons import Reason
+from goalroom.core.records import replace
 from goalroom.core.refusal import LATER, Refusal, invalid
 from goalroom.core.review import authorship, freshness, proofs
 from goalroom.core.review.freshness import FRESH
-from goalroom.core.review.proofs import Binding, Verdict
+from goalroom.core.review.proofs import Binding, Decision, Verdict
 from goalroom.core.seats import PLANNERS, REVIEWERS, USER
 from goalroom.ops.base import targets
 from goalroom.ops.base.call import Call
@@ -89,13 +91,8 @@ def propose_goal_completion(call: Call, request: Propose) -> Proposed:
         leftovers,
         roots.this_clone(call),
     )
-    proofs_now: dict[str, Any] = {
-        "proposal": proposal,
-        "binding": binding,
-        "decision": None,
-        "reviewer": None,
-    }
-    store_goal(call, goals.revise(goal, call.tx.now, "ready_for_oracle", **proofs_now))
+    proposed = replace(goal, proposal=proposal, binding=binding, decision=None, reviewer=None)
+    store_goal(call, goals.revise(proposed, call.tx.now, "ready_for_oracle"))
     credit_goal(call, goal)
     account = "\n".join([request.completion_summary, *(f"Risk: {risk}" for risk in request.known_risks)])
     for oracle in oracles_of(call, goal.owner or call.caller.name):
@@ -162,18 +159,7 @@ def record_goal_oracle(call: Call, request: Decide) -> Decided:
         evidence=evidence,
         at=timestamp(call.tx.now),
     )
-    changes: dict[str, Any] = {"decision": decision, "reviewer": authorship.as_reviewer(caller)}
-    if caller.is_user:
-        changes["vetoed"] = None if decision.passed else goal.binding.content
-    elif decision.passed:
-        authorship.check_not_vetoed(caller, goal.vetoed, goal.binding.content, "goalroom review")
-    if not decision.passed and not caller.is_user:
-        changes["failed_reviews"] = failed = goal.failed_reviews + 1
-        if failed >= call.settings.max_failed_reviews:
-            changes["reason"] = Reason("review_limit")
-            call.tell(USER, f"the goal has failed {failed} reviews", request.evidence_summary)
-    status: goals.GoalStatus = "ready_for_oracle" if decision.passed else "oracle_failed"
-    store_goal(call, goals.revise(goal, call.tx.now, status, **changes))
+    _store_decision(call, goal, decision, request.evidence_summary)
     call.tx.about = f"goal {request.verdict}" + (", no ship" if request.no_ship else "")
     call.tell(
         goal.owner or goal.binding.proposer,
@@ -182,6 +168,22 @@ def record_goal_oracle(call: Call, request: Decide) -> Decided:
     )
     hashes = decision.oracle_decision_hash, decision.goal_revision, decision.proposal_hash
     return Decided(goal.id, decision.verdict, decision.no_ship, *hashes)
+
+
+def _store_decision(call: Call, goal: Goal, decision: Decision, findings: str) -> None:
+    assert goal.binding
+    changes: dict[str, Any] = {"decision": decision, "reviewer": authorship.as_reviewer(call.caller)}
+    if call.caller.is_user:
+        changes["vetoed"] = None if decision.passed else goal.binding.content
+    elif decision.passed:
+        authorship.check_not_vetoed(call.caller, goal.vetoed, goal.binding.content, "goalroom review")
+    else:
+        changes["failed_reviews"] = failed = goal.failed_reviews + 1
+        if failed >= call.settings.max_failed_reviews:
+            changes["reason"] = Reason("review_limit")
+            call.tell(USER, f"the goal has failed {failed} reviews", findings)
+    status: goals.GoalStatus = "ready_for_oracle" if decision.passed else "oracle_failed"
+    store_goal(call, goals.revise(goal, call.tx.now, status, **changes))
 
 
 class Finish(OnGoal, frozen=True):
@@ -203,20 +205,7 @@ def update_goal(call: Call, request: Finish) -> GoalChanged:
     if goal.decision and goal.decision.passed:
         # First, so that the content is compared after this work and not before it.
         call.outside(_require_safe, call)
-    for parameter, given, actual in (
-        (
-            "expected_proposal_hash",
-            request.expected_proposal_hash,
-            goal.proposal and goal.proposal.proposal_hash,
-        ),
-        (
-            "expected_oracle_decision_hash",
-            request.expected_oracle_decision_hash,
-            goal.decision and goal.decision.oracle_decision_hash,
-        ),
-    ):
-        if actual and given != actual:
-            raise invalid(parameter, f"{parameter} is not the current one.", "Copy it from get_goal.")
+    _check_hashes(goal, request)
     tree = targets.tree_of(call, goal)
     obstacles.require_fresh(call, goal, tree, "oracle_not_fresh", freshness.of_decision(goal, tree))
     assert goal.binding
@@ -230,10 +219,23 @@ def update_goal(call: Call, request: Finish) -> GoalChanged:
     content, commands = goal.binding.content, verifying.unwaived(call, goal, "", goal.binding.checks)
     # The latest run decides, and one may have failed since the proposal.
     if any(check.exit_code != 0 for check in verifying.recorded(call, content, commands)):
-        content = verifying.require_passing(call, roots.root_of(call, goal.binding), commands).content
+        root = roots.root_of(call, goal.binding)
+        content = verifying.require_passing(call, root, commands).content
+        changed = roots.changed_since(call, root, goal.binding.content, now=content)
+        obstacles.require_unchanged("oracle_not_fresh", changed)
     freezing.freeze(call, goal, content, commands)
     done = store_goal(call, goals.revise(goal, call.tx.now, "complete"))
     return GoalChanged(goal.id, done.status, done.revision)
+
+
+def _check_hashes(goal: Goal, request: Finish) -> None:
+    if goal.proposal and request.expected_proposal_hash != goal.proposal.proposal_hash:
+        parameter = "expected_proposal_hash"
+    elif goal.decision and request.expected_oracle_decision_hash != goal.decision.oracle_decision_hash:
+        parameter = "expected_oracle_decision_hash"
+    else:
+        return
+    raise invalid(parameter, f"{parameter} is not the current one.", "Copy it from get_goal.")
 
 
 def _require_safe(call: Call) -> None:

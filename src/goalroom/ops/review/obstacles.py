@@ -85,9 +85,8 @@ def _read_drift(call: Call, goal: Goal) -> tuple[str, list[str]]:
         root = owning.merged_work(call, goal) or root
     if changed := roots.changed_since(call, root, goal.binding.content):
         return "content_changed", changed
-    return (
-        "checks_changed" if set(verifying.goal_checks(call, goal)) - set(goal.binding.checks) else FRESH
-    ), []
+    added = set(verifying.goal_checks(call, goal)) - set(goal.binding.checks)
+    return "checks_changed" if added else FRESH, []
 
 
 def require_fresh(call: Call, goal: Goal, tree: Tree, code: str, freshness_code: str) -> None:
@@ -100,8 +99,7 @@ def require_fresh(call: Call, goal: Goal, tree: Tree, code: str, freshness_code:
                 raise  # The work may only be unpushed, and the cause says how to get it here.
             message = f"{freshness.MEANING['content_unreadable']} {cause.message}"
             raise Refusal(code, message, _PROPOSE_AGAIN, LATER, freshnessCode="content_unreadable") from None
-    if changed:
-        raise roots.content_changed(code, "proposal", changed, _PROPOSE_AGAIN, freshnessCode=freshness_code)
+    require_unchanged(code, changed)
     if freshness_code != FRESH:
         action = freshness.next_action(goal, tree, drifted=freshness_code == "checks_changed")
         raise Refusal(
@@ -110,6 +108,13 @@ def require_fresh(call: Call, goal: Goal, tree: Tree, code: str, freshness_code:
             freshness.STEPS[action],
             LATER,
             freshnessCode=freshness_code,
+        )
+
+
+def require_unchanged(code: str, changed: list[str]) -> None:
+    if changed:
+        raise roots.content_changed(
+            code, "proposal", changed, _PROPOSE_AGAIN, freshnessCode="content_changed"
         )
 
 
