@@ -3,7 +3,8 @@
 import random
 import re
 from collections import Counter
-from contextlib import suppress
+from contextlib import nullcontext, suppress
+from graphlib import CycleError, TopologicalSorter
 from typing import get_args
 
 import pytest
@@ -177,6 +178,36 @@ def test_a_dependency_that_would_deadlock_is_refused(team, edges):
         team.lead.update_goal_todo(todo_path=path, depends_on=[on])
     with refused("dependency_cycle"):
         team.lead.update_goal_todo(todo_path=edges[-1][0], depends_on=[edges[-1][1]])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_exactly_the_dependencies_that_close_a_cycle_are_refused(team, seed):
+    chance, paths = random.Random(seed), [team.add()]
+    for _ in range(11):
+        paths.append(team.add(parent_id=chance.choice([None, None, *paths[:4]])))
+
+    def can_finish(depends_on):
+        order = TopologicalSorter()
+        for path in paths:
+            order.add((path, "finish"), (path, "start"))
+            order.add((path, "start"), *((on, "finish") for on in depends_on.get(path, ())))
+            if parent := path.rpartition(".")[0]:
+                order.add((path, "start"), (parent, "start"))
+                order.add((parent, "finish"), (path, "finish"))
+        try:
+            order.prepare()
+        except CycleError:
+            return False
+        return True
+
+    kept, outcomes = {}, set()
+    for _ in range(80):
+        path, on = chance.choice(paths), chance.sample(paths, chance.randint(1, 2))
+        outcomes.add(is_sound := can_finish(kept | {path: on}))
+        with nullcontext() if is_sound else refused("dependency_cycle"):
+            team.lead.update_goal_todo(todo_path=path, depends_on=on)
+            kept[path] = on
+    assert outcomes == {True, False}
 
 
 def test_todos_are_listed_in_tree_order_in_pages_of_4_kb(team):

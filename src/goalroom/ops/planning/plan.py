@@ -68,10 +68,9 @@ class Plan:
         wanted = {on.id: on for on in (targets.todo_by_ref(self.call, self.goal, ref) for ref in tidy(refs))}
         if tuple(wanted) == todo.depends_on:
             return todo
-        added = wanted.keys() - set(todo.depends_on)
-        if added:
-            relatives = {"parent": self._parent, "children": self._children, "dependents": self._dependents}
-            dependencies.check_acyclic(todo, added, **relatives)
+        if added := [on for on in wanted.values() if on.id not in todo.depends_on]:
+            graph = dependencies.Graph(self._parent, self._children, self._dependencies, self._dependents)
+            dependencies.check_acyclic(todo, added, graph)
         for on_id in todo.depends_on:
             self.tx.drop(DEPENDENCIES, on_id, todo.id)
         for on_id in wanted:
@@ -99,14 +98,18 @@ class Plan:
             if (counted := todos.tally_child(parent, old, new)) != parent:
                 self._store(parent, counted)
         if old and bool(old.waiting) != bool(new.waiting):
-            self._wait(self._children(new), 1 if new.waiting else -1)
+            self._pass_wait_down(new, 1 if new.waiting else -1)
         if old and old.is_open != new.is_open:
-            self._wait(self._dependents(new), 1 if new.is_open else -1)
+            for edge in self.tx.find(DEPENDENCIES, "on_id = ?", new.id):
+                waiter = self.tx.need(TODOS, edge.todo_id)  # Only now: an earlier one may be its ancestor.
+                self._store(waiter, replace(waiter, waiting=waiter.waiting + (1 if new.is_open else -1)))
 
-    def _wait(self, waiters: list[Todo], change: int) -> None:
-        for waiter in waiters:
-            current = self.tx.need(TODOS, waiter.id)  # An earlier waiter may be its ancestor.
-            self._store(current, replace(current, waiting=current.waiting + change))
+    def _pass_wait_down(self, todo: Todo, change: int) -> None:
+        """No counter of the tree or of a parent depends on `waiting`, so only the rows themselves change."""
+        for child in self._children(todo):
+            self.tx.put(TODOS, changed := replace(child, waiting=child.waiting + change))
+            if bool(child.waiting) != bool(changed.waiting):
+                self._pass_wait_down(child, change)
 
     def _inherit_checks(self, old: Todo | None, new: Todo) -> None:
         before, after = (set(t.validation_commands if t and t.status == "done" else ()) for t in (old, new))
@@ -121,8 +124,14 @@ class Plan:
         return [self.tx.need(TODOS, todo.parent_id)] if todo.parent_id else []
 
     def _children(self, todo: Todo) -> list[Todo]:
-        paths = (f"{todo.path}.{number + 1}" for number in range(todo.children))
-        return [targets.todo_by_ref(self.call, self.goal, path) for path in paths]
+        if not todo.children:
+            return []
+        first, last = (todos.position_of(f"{todo.path}.{number}") for number in (1, todo.children))
+        where = "goal_id = ? AND position BETWEEN ? AND ? AND length(position) = ?"
+        return self.tx.find(TODOS, where, todo.goal_id, first, last, len(first))
+
+    def _dependencies(self, todo: Todo) -> list[Todo]:
+        return [self.tx.need(TODOS, on_id) for on_id in todo.depends_on]
 
     def _dependents(self, todo: Todo) -> list[Todo]:
         return [
