@@ -51,7 +51,8 @@ class Database:
         except OSError as error:
             raise write_failed(os.path.dirname(path), error) from None
         database = cls(path)
-        database.execute("PRAGMA fullfsync = ON")
+        # A commit changes a row or two on each of a dozen pages, and syncs every one of them whole.
+        database.execute("PRAGMA page_size = 2048; PRAGMA fullfsync = ON")
         return database
 
     def _open(self) -> None:
@@ -132,7 +133,7 @@ class SqliteConnection(Database):
             raise Fault("database_corrupt", "The table meta is gone.")
         self.execute("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA journal_size_limit = 16777216")
         # A sync costs more while the WAL is growing. By default, that is a session's first 70 writes.
-        self.execute("PRAGMA wal_autocheckpoint = 250")
+        self.execute("PRAGMA wal_autocheckpoint = 300")
         self._inode = inode
 
     @contextmanager

@@ -1,5 +1,6 @@
 -- The log. `hash` is the SHA-256 of the previous hash followed by `data`.
-CREATE TABLE events (seq BIGINT PRIMARY KEY, seat TEXT NOT NULL, hash TEXT NOT NULL, data TEXT NOT NULL);
+-- As an INTEGER, `seq` is SQLite's own row key, which spares each commit an index.
+CREATE TABLE events (seq INTEGER PRIMARY KEY, seat TEXT NOT NULL, hash TEXT NOT NULL, data TEXT NOT NULL);
 CREATE INDEX events_by_seat ON events (seat, seq);
 
 CREATE TABLE receipts (mutation_id TEXT PRIMARY KEY, data TEXT NOT NULL);

@@ -8,7 +8,11 @@ import psycopg
 from psycopg.adapt import AdaptersMap, Dumper
 from psycopg.types.numeric import IntLoader
 
-_TOKENS = re.compile(r"'[^']*'|--[^\n]*|\?|\bTEXT\b")
+_TOKENS = re.compile(r"'[^']*'|--[^\n]*|\?|\b(?:TEXT|INTEGER)\b")
+_TYPES = {
+    "TEXT": 'TEXT COLLATE "C"',  # Tree order and cursors rely on byte order, whatever the database's locale.
+    "INTEGER": "BIGINT",
+}
 
 
 @lru_cache(maxsize=1024)
@@ -16,10 +20,7 @@ def translate(sql: str) -> str:
     numbers = itertools.count(1)
 
     def swap(token: re.Match[str]) -> str:
-        if token[0] == "?":
-            return f"${next(numbers)}"
-        # Tree order and cursors rely on byte order, whatever the database's locale.
-        return 'TEXT COLLATE "C"' if token[0] == "TEXT" else token[0]
+        return f"${next(numbers)}" if token[0] == "?" else _TYPES.get(token[0], token[0])
 
     return _TOKENS.sub(swap, sql)
 
