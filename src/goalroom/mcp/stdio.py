@@ -1,5 +1,6 @@
 """The SDK's transport. Its own hops to a thread for each read and write, which doubles a call's cost."""
 
+import asyncio
 import json
 import os
 from collections.abc import AsyncIterator, Iterator
@@ -21,6 +22,7 @@ class Wire(ObjectReceiveStream[SessionMessage], ObjectSendStream[SessionMessage]
     def __init__(self, reading: int, writing: int) -> None:
         self._reading, self._writing = reading, writing
         self._lines = self._read_lines()
+        self._readable: asyncio.Event | None = None
         self._turn = anyio.Lock(fast_acquire=True)
 
     async def receive(self) -> SessionMessage:
@@ -33,6 +35,7 @@ class Wire(ObjectReceiveStream[SessionMessage], ObjectSendStream[SessionMessage]
                 return SessionMessage(message)
             elif line.strip():
                 await self._refuse(*_diagnose(line), "Each line must be one JSON-RPC message in UTF-8.")
+        asyncio.get_running_loop().remove_reader(self._reading)  # A closed pipe is always readable.
         raise anyio.EndOfStream
 
     async def send(self, item: SessionMessage) -> None:
@@ -59,10 +62,19 @@ class Wire(ObjectReceiveStream[SessionMessage], ObjectSendStream[SessionMessage]
 
     async def _read(self) -> bytes:
         while True:
+            if self._readable:
+                await self._readable.wait()
+                self._readable.clear()
             try:
                 return os.read(self._reading, 1 << 16)
             except BlockingIOError:
-                await anyio.wait_readable(self._reading)
+                self._watch()
+
+    def _watch(self) -> None:
+        """From the first read that would block, and so never for a file, which cannot be watched."""
+        if not self._readable:
+            self._readable = asyncio.Event()
+            asyncio.get_running_loop().add_reader(self._reading, self._readable.set)
 
     async def _refuse(self, code: int, request_id: types.RequestId | None, why: str) -> None:
         """Dropping a line in silence would leave its sender to wait."""
