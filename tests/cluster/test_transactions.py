@@ -111,6 +111,16 @@ def test_a_lost_server_is_a_retryable_refusal(project, proxy, user):
     assert titles(project.user) == ["Work"]
 
 
+def test_an_agent_that_starts_during_an_outage_takes_its_seat_afterwards(project, proxy, user):
+    user.add_seat(name="lead", role="lead")
+    proxy.is_down = True
+    agent = project.mcp("lead")
+    assert agent.call("add_goal_todo", title="Work")["code"] == "service_unavailable"
+    proxy.is_down = False
+    assert agent.call("add_goal_todo", title="Work")["status"] == "applied"
+    assert [(seat.name, seat.held) for seat in user.get_seats().seats] == [("lead", True)]
+
+
 def test_a_silent_server_is_not_waited_for(project, postgres, monkeypatch):
     project.user.create_goal(objective="Ship it")
     with Proxy(postgres) as proxy:

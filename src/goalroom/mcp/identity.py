@@ -47,7 +47,7 @@ class Identity:
         elif is_own:
             self._above = []
             if self._seat:
-                self._session.move_to(self._seat)
+                self._take(self._seat)
 
     @property
     def seat(self) -> str | None:
@@ -93,6 +93,14 @@ class Identity:
     def close(self) -> None:
         (self.switchboard or self._session).close()
         self._store.close()
+
+    def _take(self, seat: str) -> None:
+        try:
+            self._session.move_to(seat)
+        except Refusal as refusal:
+            if refusal.code != "service_unavailable":
+                raise
+            self._session.seat = seat  # A host does not start a server again. Its first write takes the seat.
 
     def _inherit(self) -> None:
         self._session, self._is_settled = Session.for_process(self._session.place, self._seat), True
