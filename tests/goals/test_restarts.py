@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from goalroom.hosts import claude, pi
 from goalroom.mcp.client import Client
 from tests.support import CHECK, GOALROOM
 
@@ -13,14 +14,15 @@ PASS = {"verdict": "PASS", "no_ship": False}
 LISTS = {name: [] for name in ("requirements_checked", "evidence_refs", "validation_commands", "known_risks")}
 AS_ANOTHER_CLIENT = """
 import json, sys
+from goalroom.hosts import claude, pi
 from goalroom.mcp.client import Client
 with Client(sys.argv[2:]) as client:
     print(json.dumps(client.call("record_goal_oracle", **json.loads(sys.argv[1]))))
 """
 
 
-def serve(project):
-    return Client([*GOALROOM, "mcp"], cwd=str(project.root))
+def serve(project, name="scripted"):
+    return Client([*GOALROOM, "mcp"], cwd=str(project.root), name=name)
 
 
 def propose(project, server):
@@ -51,6 +53,14 @@ def test_a_client_that_restarts_its_server_cannot_review_its_own_goal_and_anothe
         decided = json.loads(subprocess.check_output(argv, cwd=project.root))
         second.call("take_seat")
         assert finish(second, decided)["goalStatus"] == "complete"
+
+
+@pytest.mark.parametrize("host", [claude, pi])
+def test_nor_can_a_known_host_whose_hooks_are_not_wired(project, host):
+    with serve(project, host.CLIENT) as first:
+        review = propose(project, first)
+    with serve(project, host.CLIENT) as second:
+        assert second.call("record_goal_oracle", **review).get("code") == "self_review"
 
 
 @pytest.mark.parametrize("restarts", [False, True])

@@ -51,7 +51,7 @@ class Switchboard:
         self._relay = RelayServer(self._place.state, self._answer_relay)
         # True until /clear, and all there is to go by if the hooks are not wired.
         first_id = os.environ.get("CLAUDE_CODE_SESSION_ID") if host is claude else None
-        self._presumed = Identity(first_id or os.urandom(8).hex())
+        self._presumed = Identity(first_id or (first.agent or "").removeprefix("mcp:"))
         if first_id and self._store.exists():
             self._relay.announce(first_id)
 
