@@ -155,7 +155,7 @@ def test_nobody_rests_on_a_seat_that_has_ended_when_it_can_take_the_work_back(cr
     worker.kill()
     assert "stale-owner-confirmed" in standing_of(crew.ada).owes[0].settle
     assert (
-        "lead waits on worker to finish TODO 1 (Export \\x1b[2J) worker has ended"
+        "lead waits on worker to finish TODO 1 (Export \\x1b[2J), but worker has ended"
         in crew.project.cli("why").stdout
     )
 

@@ -196,6 +196,22 @@ def test_a_headless_team_finishes_without_init(launch, seats):
     assert " nudge " not in launch.screens()
 
 
+def test_a_workers_shell_imports_its_own_worktree_and_its_server_does_not(launch):
+    stage = launch.stage
+    stage.put("src/shop/__init__.py", "")
+    stage.commit()
+    stage.env["PYTHONPATH"] = users = str(stage.repo / "src")
+    *workers, _ = launch.start(
+        "--headless", "--allow", "printenv", ann="claude", bob="codex", cy="pi", lead="pi"
+    )
+    for worker in workers:
+        assert "trust only run_checks" not in worker.heard
+        assert f"{launch.worktree(worker.name)}/src:{users}" in worker.shell("printenv PYTHONPATH")
+    servers = [each for each in survivors(stage.home) if each.cmdline()[-3:-1] == ["mcp", "--as"]]
+    assert len(servers) >= len(workers)
+    assert {server.environ().get("PYTHONPATH", users) for server in servers} == {users}
+
+
 def test_a_killed_host_is_replaced_and_ctrl_c_ends_them_all(launch):
     stage = launch.stage
     (stage.home / ".claude.json").unlink()  # With the folder untrusted, no dialog may hold the lead up.

@@ -191,6 +191,21 @@ def test_review_alone_is_enough_only_if_the_user_says_so(scripted, project):
     assert events(project, "waive") == ["goal: having any check"]
 
 
+def test_a_check_that_only_the_checkout_has_is_suggested_by_its_path_and_left_to_run_checks(
+    scripted, project
+):
+    project.write(".gitignore", "venv/\n")
+    project.write("tox.ini", "")
+    project.commit()
+    project.write("venv/bin/tox", "#!/bin/sh\n").chmod(0o755)
+    scripted.describe(TWO_FILES[:1])
+    launch = ("run", "Add CSV export", *scripted.arguments()[3:])
+    assert "--check venv/bin/tox," in project.cli(*launch, code=1).stderr
+
+    project.cli(*launch, "--check", "venv/bin/tox")
+    assert "only run_checks can run them" in scripted.notes("ann", "start")[0]["kickoff"]
+
+
 def test_the_time_budget_pauses_the_goal(scripted, project):
     scripted.describe(TWO_FILES[:1], quirks={"ann": "hangs"})
     assert "has had its 0.01 minutes" in scripted.run("--max-minutes", "0.01", code=3).stdout

@@ -1,18 +1,15 @@
 """The continuation loop: what an agent's turns cost, and whether it gets another."""
 
 import time
-from contextlib import closing
 from dataclasses import dataclass, field
 
 from goalroom import workspace
-from goalroom.core.planning.goals import StopReason, owns
+from goalroom.core.planning.goals import StopReason
 from goalroom.core.teamwork import briefing
 from goalroom.hosts.events import Reply
-from goalroom.ops.base.call import Call
 from goalroom.ops.base.session import Session
-from goalroom.ops.planning.goals import account_turn
-from goalroom.ops.teamwork.briefing import situation, team_goal
-from goalroom.store.tables.goals import GOALS
+from goalroom.ops.teamwork.briefing import situation
+from goalroom.ops.teamwork.spending import charge
 
 ACCOUNT_EVERY_S = 30
 ACCOUNT_EVERY_TOKENS = 20_000
@@ -41,30 +38,18 @@ class Loop:
     def account(self, turn: Turn, ending: StopReason) -> str:
         """Charge a finished turn to the goal. If that halts the goal, returns what to tell the user."""
         seconds, self._spare_seconds = divmod(self._spare_seconds + turn.last_seen - turn.began, 1)
-        return self._charge(turn, {"seconds": seconds, "auto": turn.automatic, "stop_reason": ending})
+        return self._charge(turn, int(seconds), auto=turn.automatic, ending=ending)
 
     def account_so_far(self, turn: Turn) -> str:
         """One turn can last for hours, and a budget must not wait for its end."""
         if time.monotonic() - turn.began < ACCOUNT_EVERY_S and turn.tokens < ACCOUNT_EVERY_TOKENS:
             return ""
         seconds, turn.began = int(turn.last_seen - turn.began), turn.last_seen
-        return self._charge(turn, {"seconds": seconds})
+        return self._charge(turn, seconds)
 
-    def _charge(self, turn: Turn, if_owner: dict[str, object]) -> str:
-        """The whole team's tokens count. Time, turns and aborts count only if they are the owner's."""
-        spent, turn.tokens, turn.cost = {"tokens": turn.tokens, "cost": turn.cost}, 0, 0.0
-        session, call = self._session, Call(self._session, "loop")
-        with call.reading():
-            goal = team_goal(call)
-        if not (goal and goal.status == "active"):
-            return ""
-        if owns(call.caller, goal):
-            session.call(account_turn.name, {"goal_id": goal.id, **spent, **if_owner})
-        elif spent["tokens"]:
-            with closing(Session(session.place, store=session.store, seat=goal.owner)) as owner:
-                owner.call(account_turn.name, {"goal_id": goal.id, **spent})
-        with call.reading() as tx:
-            return briefing.halt_notice(tx.need(GOALS, goal.id))
+    def _charge(self, turn: Turn, seconds: int, *, auto: bool = False, ending: StopReason = "stop") -> str:
+        tokens, cost, turn.tokens, turn.cost = turn.tokens, turn.cost, 0, 0.0
+        return charge(self._session, tokens=tokens, cost=cost, seconds=seconds, auto=auto, ending=ending)
 
     def rearm(self) -> None:
         """The user spoke, which is a change."""

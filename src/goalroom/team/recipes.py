@@ -17,7 +17,7 @@ from goalroom.hosts import claude, codex, pi
 from goalroom.hosts.events import SERVER
 from goalroom.hosts.wiring import trust
 from goalroom.hosts.wiring.layout import program
-from goalroom.workspace import worktrees
+from goalroom.workspace import borrowing, worktrees
 from goalroom.workspace.place import Place
 
 _NOBODY_TO_ASK = (
@@ -37,6 +37,17 @@ class Post(NamedTuple):
     edits: bool
     folder: str
     """For files that a host will only take by name."""
+
+    def worktree(self) -> Place | None:
+        """A worker's, once it is made."""
+        return (
+            self.main.worktree(self.cwd) if self.cwd != self.main.root and os.path.isdir(self.cwd) else None
+        )
+
+    def shell_variables(self) -> dict[str, str]:
+        """For the agent's shell alone. Goalroom's server and hooks must not import the agent's code."""
+        worktree = self.worktree()
+        return borrowing.python_path(worktree, os.environ) if worktree else {}
 
 
 class Launch(NamedTuple):
@@ -63,6 +74,21 @@ def _model(post: Post) -> list[str]:
     return [f"--model={post.member.model}"] if post.member.model else []
 
 
+def _start_up_file(post: Post, variable: str) -> dict[str, str]:
+    """Export the shell's variables from a file that the host runs, by this name, before each command."""
+    if not (exported := post.shell_variables()):
+        return {}
+    lines = [shlex.join([".", users_own])] if (users_own := os.environ.get(variable)) else []
+    lines += [f"export {name}={shlex.quote(value)}" for name, value in exported.items()]
+    return {variable: _write(post, f"{post.member.name}.sh", "\n".join(lines) + "\n")}
+
+
+def _write(post: Post, name: str, text: str) -> str:
+    with open(path := os.path.join(post.folder, name), "w", encoding="utf-8") as file:
+        file.write(text)
+    return path
+
+
 def _claude_has_screen(post: Post) -> bool:
     # Its folder dialog cannot be answered for one launch only, and print mode has none.
     return not post.headless and trust.claude_trusts(post.main)
@@ -86,18 +112,19 @@ def _claude(post: Post, kickoff: str) -> Launch:
     argv = ["claude", "--mcp-config", json.dumps({"mcpServers": {SERVER: server}}), "--strict-mcp-config"]
     argv += ["--settings", json.dumps(settings), *_model(post)]
     argv += ["--permission-mode", "acceptEdits" if post.edits else "dontAsk"]
+    env = _start_up_file(post, "CLAUDE_ENV_FILE")
     if _claude_has_screen(post):
-        return Launch([*argv, "--", kickoff])
+        return Launch([*argv, "--", kickoff], env=env)
     streams = ["--print", "--verbose", "--input-format=stream-json", "--output-format=stream-json"]
     prompt = {"type": "user", "message": {"role": "user", "content": kickoff}}
     # While its input is open it stays after a turn, so the hook that wakes it can wait.
-    return Launch([*argv, *streams], json.dumps(prompt) + "\n", {"GOALROOM_KEPT_OPEN": "1"})
+    return Launch([*argv, *streams], json.dumps(prompt) + "\n", env | {"GOALROOM_KEPT_OPEN": "1"})
 
 
 def _claude_allows(post: Post) -> str:
+    files = "read the repository and edit its own folder" if post.edits else "read the repository"
     commands = ", ".join([*(f"`{command}`" for command in post.commands), "read-only commands"])
-    edits = "edit files in its own folder, " if post.edits else ""
-    return f"read the repository, {edits}and run {commands}, and what your settings allow; the rest is denied"
+    return f"{files}; run {commands} and what your settings allow. The rest is denied"
 
 
 def _claude_trusts(post: Post) -> str:
@@ -117,6 +144,8 @@ def _codex(post: Post, kickoff: str) -> Launch:
     hooks["state"] = {hook["key"]: state for hook in listing["hooks"] if (state := _codex_hook_state(hook))}
     server = _seated(codex.server_entry(program()), post) | {"enabled": True, "required": True}
     flags = _overrides(projects=projects, hooks=hooks, mcp_servers={SERVER: server}, approval_policy="never")
+    exported = post.shell_variables().items()
+    flags += _overrides(**{f"shell_environment_policy.set.{name}": value for name, value in exported})
     flags += ["--sandbox", "workspace-write" if post.edits else "read-only", *_model(post)]
     # A shared daemon would outlive the team, and would put other sessions beneath this seat.
     return Launch(["codex", "exec" if post.headless else "--no-daemon", *flags, "--", kickoff])
@@ -154,13 +183,14 @@ def _codex_allows(post: Post) -> str:
 def _pi(post: Post, kickoff: str) -> Launch:
     argv = ["pi", "--approve", *(["--model", post.member.model] if post.member.model else [])]
     if not os.path.exists(os.path.join(post.cwd, ".pi/extensions/goalroom.ts")):
-        with open(extension := os.path.join(post.folder, "goalroom.ts"), "w", encoding="utf-8") as file:
-            file.write(pi.extension(program()))
-        argv += ["--extension", extension]
+        argv += ["--extension", _write(post, "goalroom.ts", pi.extension(program()))]
     argv += ["--goalroom-seat", post.member.name, *([] if post.edits else ["--exclude-tools", "edit,write"])]
+    env = _start_up_file(post, "BASH_ENV")
     if post.headless:
-        return Launch([*argv, "--mode", "rpc"], json.dumps({"type": "prompt", "message": kickoff}) + "\n")
-    return Launch([*argv, "--", kickoff])
+        return Launch(
+            [*argv, "--mode", "rpc"], json.dumps({"type": "prompt", "message": kickoff}) + "\n", env
+        )
+    return Launch([*argv, "--", kickoff], env=env)
 
 
 def _command(post: Post, kickoff: str) -> Launch:

@@ -25,7 +25,7 @@ def _view(why: Why) -> str:
         ],
         style("Deadlock", fg="red", bold=True): [line for cycle in why.deadlocks for line in _cycle(cycle)],
         style("Waiting", bold=True): [
-            plain(wait) + _age(wait) + style(f" {wait.on} has ended" * (wait.on in why.ended), fg="red")
+            plain(wait) + _age(wait) + style(f", but {wait.on} has ended" * (wait.on in why.ended), fg="red")
             for wait in why.waits
         ],
         style("The goal", bold=True): list(map(plain, why.remarks)),

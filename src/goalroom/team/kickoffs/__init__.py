@@ -1,12 +1,12 @@
 """The first prompt of each seat: its job, step by step, in the names of the tools."""
 
-import os
 from functools import cache
 
 import jinja2
 
 from goalroom.core.paths import listed
 from goalroom.core.refusal import Refusal
+from goalroom.core.review.checks import words
 from goalroom.core.seats import LEADERS
 from goalroom.core.teamwork.teams import MAX_KICKOFF_BYTES, Member, Team, at, check_launchable
 from goalroom.ops.teamwork.launching import Outset
@@ -48,7 +48,8 @@ def render(team: Team, post: Post, outset: Outset, *, own: str, again: bool) -> 
             fanout=outset.policy.settings["max_fanout"],
             can_sleep=RECIPES[me.host].can_sleep(post),
             again=again,
-            imports_elsewhere=_imports_elsewhere(post),
+            imports_elsewhere=not me.host and bool(post.shell_variables()),
+            borrows_checks=_borrows(post, checks),
             own=own,
         )
     )
@@ -59,10 +60,10 @@ def render(team: Team, post: Post, outset: Outset, *, own: str, again: bool) -> 
     return text
 
 
-def _imports_elsewhere(post: Post) -> bool:
-    """Setting PYTHONPATH for the agent would mend that, but its Goalroom server would then run its code."""
-    is_in_worktree = post.cwd != post.main.root and os.path.isdir(post.cwd)
-    return is_in_worktree and bool(borrowing.python_path(post.main.worktree(post.cwd), os.environ))
+def _borrows(post: Post, checks: tuple[str, ...]) -> bool:
+    """Whether a check names a program that only the user's checkout has."""
+    worktree, programs = post.worktree(), (words(command)[0] for command in checks)
+    return worktree is not None and any(borrowing.program(worktree, name) != name for name in programs)
 
 
 @cache
