@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from goalroom.workspace import evidence as evidence
     from goalroom.workspace import git as git
     from goalroom.workspace import merging as merging
+    from goalroom.workspace import scratch as scratch
+    from goalroom.workspace import turns as turns
     from goalroom.workspace import work as work
     from goalroom.workspace import worktrees as worktrees
 else:

@@ -1,4 +1,4 @@
-"""What a new worktree borrows from the checkout that has the installed tools."""
+"""The programs and the import path that a worktree borrows from the checkout that has the installed tools."""
 
 import os
 import re
@@ -16,11 +16,17 @@ VENVS = (".venv", "venv")
 _SITES = ("lib/python*/site-packages", "versions/*/lib/python*/site-packages")
 
 
+def lender(place: Place) -> str | None:
+    """The main checkout, if this is another worktree."""
+    if place.common_dir and place.common_dir != place.git_dir and place.common_dir.endswith("/.git"):
+        return os.path.dirname(place.common_dir)
+    return None
+
+
 def program(place: Place, name: str) -> str:
     """An ignored program, such as .venv/bin/pytest, is the main checkout's if this worktree has none."""
-    if "/" not in name or not place.common_dir or Path(place.root, name).exists():
+    if "/" not in name or Path(place.root, name).exists() or not (main := lender(place)):
         return name
-    main = os.path.dirname(place.common_dir)
     lent = os.path.join(main, name)
     # A tracked script that the work has deleted must stay missing.
     return lent if shutil.which(lent) and _is_ignored(locate(main), name) else name
@@ -36,9 +42,15 @@ def python_path(place: Place, env: Mapping[str, str], program: str = "") -> dict
     folders = [os.path.dirname(program), *env.get("PATH", "").split(os.pathsep)]
     prefixes = {Path(place.root, folder).parent for folder in folders if folder}
     prefixes |= {Path(prefix) for name in ("VIRTUAL_ENV", "CONDA_PREFIX") if (prefix := env.get(name))}
-    installed = [source for prefix in sorted(prefixes) for source in _editable_sources(prefix)]
-    own = [twin for source in given + installed if (twin := _twin(place, source))]
+    prefixes |= {Path(main, venv) for venv in VENVS} if (main := lender(place)) else set()
+    own = [twin for entry in given if (twin := _twin(place, entry))] + own_sources(place, sorted(prefixes))
     return {"PYTHONPATH": os.pathsep.join(dict.fromkeys(own + given))} if own else {}
+
+
+def own_sources(place: Place, environments: list[Path]) -> list[str]:
+    """This worktree's folders for the code that those environments import from another checkout."""
+    installed = (source for prefix in environments for source in _editable_sources(prefix))
+    return [twin for source in installed if (twin := _twin(place, source))]
 
 
 def as_installed(place: Place, command: str) -> str | None:

@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Callable, Container, Iterable
 from typing import NamedTuple
 
-from goalroom.core.paths import listed
+from goalroom.core.paths import covers, listed
 from goalroom.core.refusal import LATER, Refusal
-from goalroom.workspace import content, git
+from goalroom.workspace import content, git, packages, worktrees
 from goalroom.workspace.command import Flag, Run, Terms, run_command
 from goalroom.workspace.place import Place, Stamp, stamp
 
@@ -41,6 +41,8 @@ def run_checks(
 
     One round cannot tell a check's litter from a peer's edit. A second can: the check does it again.
     """
+    is_goalrooms = covers(worktrees.folder(place), place.root)
+    withheld = packages.lend_node_modules(place) if commands and is_goalrooms else []
     terms = Terms(timeout_s, env_names, sandboxed, progress, cancelled)
     known = dict(leftovers)
     suspects: set[str] = set()
@@ -73,7 +75,17 @@ def run_checks(
     if moving:
         # Another command may have passed, but on content that no digest describes.
         runs = [run for run in runs if run.exit_code]
-    return Outcome(digest, runs, known)
+    return Outcome(digest, [_explained(run, withheld) for run in runs], known)
+
+
+def _explained(run: Run, withheld: list[str]) -> Run:
+    if not (run.exit_code and withheld):
+        return run
+    note = (
+        f"Goalroom: there was no {listed(withheld)} here, because the work's dependencies differ from the main "
+        "checkout's. Install them, or use a check that does, such as `sh -c 'npm ci && npm test'`."
+    )
+    return run._replace(tail=f"{run.tail}\n{note}")
 
 
 def _stamp(place: Place, path: str) -> Stamp | None:

@@ -4,8 +4,9 @@ import os
 from contextlib import suppress
 
 from goalroom.core.refusal import LATER, Refusal
-from goalroom.workspace import content, git, worktrees
+from goalroom.workspace import content, git
 from goalroom.workspace.place import Place
+from goalroom.workspace.turns import turn
 
 FETCH_TIMEOUT_S = 120
 _MIRROR = "refs/goalroom/remotes"
@@ -52,7 +53,7 @@ def _search(place: Place, digest: str) -> str | None:
 
 
 def _mirror(place: Place) -> None:
-    with worktrees.turn(place, "fetch"):
+    with turn(place, "fetch"):
         for number, remote in enumerate(git.run(place, "remote").splitlines()):
             branches = f"+refs/heads/*:{_MIRROR}/{number}/*"
             with suppress(Refusal):  # Another remote may have it.

@@ -24,6 +24,7 @@ _ALWAYS = {
 DIFF = ("-c", "core.quotePath=false", "diff-tree", "-r", "--no-renames", "--ignore-submodules=none")
 NO_HOOKS = ("-c", "core.hooksPath=/dev/null")
 """Hooks are code that the user did not approve as a check, and would run outside any sandbox."""
+PATHSPEC_MAGIC = {"GIT_LITERAL_PATHSPECS": "0"}
 FETCH = (*NO_HOOKS, "fetch", "--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules")
 
 

@@ -61,5 +61,5 @@ def was_made_in(place: Place, stash: Stash) -> bool:
 
 def _ask(place: Place, *args: str) -> str:
     """If git cannot answer, it could not have carried out the command in question either."""
-    done = git.attempt(place, *args, env={"GIT_LITERAL_PATHSPECS": "0"}, timeout_s=_TIMEOUT_S)
+    done = git.attempt(place, *args, env=git.PATHSPEC_MAGIC, timeout_s=_TIMEOUT_S)
     return "" if done.returncode else os.fsdecode(done.stdout)

@@ -1,17 +1,13 @@
-"""The worktrees that Goalroom makes: one for each worker of a pool, and scratch ones for checks."""
+"""The worktrees that Goalroom makes, one for each worker of a pool."""
 
-import fcntl
 import os
-import shutil
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 from goalroom.core.hashing import text_hash
 from goalroom.core.refusal import LATER, Refusal
-from goalroom.workspace import content, git
-from goalroom.workspace.command import Flag
+from goalroom.workspace import content, git, packages
 from goalroom.workspace.place import Place
+from goalroom.workspace.turns import turn
 
 
 def folder(place: Place) -> str:
@@ -51,10 +47,12 @@ def provide(place: Place, seat: str, root: str, target: str) -> None:
             known = git.commit_of(place, f"refs/heads/{branch}")
             # `--force` only overrides git's memory of a folder that someone deleted.
             source = ("--force", root, branch) if known else ("--no-track", "-b", branch, root, start)
-            _add(place, *source)
+            add(place, *source)
         elif (found := place.worktree(root)).common_dir != place.common_dir:
             step = "Ask the user to move it, or to set GOALROOM_WORKTREES."
             raise Refusal("worktree_failed", f"{found.root} belongs to another repository.", step, LATER)
+    packages.lend_node_modules(tree := place.worktree(root))
+    packages.lend_venv(tree)
 
 
 def set_aside(place: Place, seat: str, root: str, target: str) -> str | None:
@@ -73,8 +71,7 @@ def set_aside(place: Place, seat: str, root: str, target: str) -> str | None:
 
 
 def _is_merged(place: Place, seat: str, root: str, target: str, leftovers: content.Leftovers) -> bool:
-    branch, merged = _branch(seat), tip(place, target)
-    commits = [git.commit_of(place, f"refs/heads/{branch}")]
+    merged, commits = tip(place, target), [git.commit_of(place, f"refs/heads/{_branch(seat)}")]
     if is_present(root):
         tree = place.worktree(root)
         commits.append(git.head(tree))
@@ -94,62 +91,24 @@ def retire(place: Place, seat: str, root: str, target: str, leftovers: content.L
         if os.path.exists(root):
             return False  # The user locked it, or it is not what we made.
         git.attempt(place, "branch", "--delete", "--force", _branch(seat))
-        _tidy(place)
+        tidy(place)
     return True
-
-
-@contextmanager
-def scratch(place: Place, purpose: str, commit: str, cancelled: Flag) -> Iterator[Place]:
-    """A new checkout of `commit`, which one caller at a time has for each purpose."""
-    root = os.path.join(folder(place), f".{purpose}")
-    with turn(place, f"scratch-{purpose}", cancelled):
-        try:
-            with turn(place, "worktrees"):
-                _discard(place, root)  # A killed process may have left it.
-                _add(place, "--detach", root, commit)
-            yield place.worktree(root)
-        finally:
-            with turn(place, "worktrees"):
-                _discard(place, root)
-                _tidy(place)
-
-
-@contextmanager
-def turn(place: Place, name: str, cancelled: Flag | None = None) -> Iterator[None]:
-    """Take turns with other processes at something that git cannot do twice at once."""
-    try:
-        lock = open(os.path.join(place.common_dir or place.state, f"goalroom-{name}"), "w")  # noqa: SIM115
-    except OSError as error:
-        raise git.failure(str(error)) from None
-    with lock:
-        while True:
-            with suppress(BlockingIOError):
-                fcntl.flock(lock, fcntl.LOCK_EX | (fcntl.LOCK_NB if cancelled else 0))
-                break
-            if cancelled and cancelled.is_set():
-                raise Refusal("cancelled", "The call was cancelled while it waited.", "Call again.", LATER)
-            time.sleep(0.05)
-        yield
 
 
 def _branch(seat: str) -> str:
     return f"goalroom/{seat}"
 
 
-def _add(place: Place, *source: str) -> None:
+def add(place: Place, *source: str) -> None:
     try:
         os.makedirs(folder(place), exist_ok=True)
     except OSError as error:
         step = "Ask the user to set GOALROOM_WORKTREES to a folder that can be written."
         raise Refusal("worktree_failed", f"No worktree can be made: {error}.", step, LATER) from None
-    git.run(place, *git.NO_HOOKS, "worktree", "add", "--quiet", *source)
+    git.run(place, *git.NO_HOOKS, *git.settings("checkout.workers=0"), "worktree", "add", "--quiet", *source)
 
 
-def _discard(place: Place, root: str) -> None:
-    shutil.rmtree(root, ignore_errors=True)
-    git.attempt(place, "worktree", "remove", "--force", "--force", root)
-
-
-def _tidy(place: Place) -> None:
+def tidy(place: Place) -> None:
+    """Remove the folder of worktrees once the last has gone."""
     with suppress(OSError):  # It is still in use.
         os.rmdir(folder(place))

@@ -90,14 +90,14 @@ def apply(call: Call, approved: Callable[[], list[Candidate]]) -> list[Candidate
     with call.reading() as tx:
         pool = tx.need(POOLS, approved()[0].goal_id)
     main = call.place.worktree(pool.root)
-    with workspace.worktrees.turn(main, "merge-queue", call.cancel), _noting_blockers(call, approved):
+    with workspace.turns.turn(main, "merge-queue", call.cancel), _noting_blockers(call, approved):
         with call.reading() as tx:  # Again, since this may have waited for another merge.
             candidates, goal = approved(), tx.need(GOALS, pool.goal_id)
             goals.check_status(goal, goals.WORKABLE)
             check_approved(commands := require_checks(call, goal, candidates), call.settings.approved_checks)
             owners, everyone = [assignment_for(call, each) for each in candidates], assignments(tx)
         old = workspace.worktrees.tip(main, pool.branch)
-        with workspace.worktrees.scratch(main, "merge", old, call.cancel) as scratch:
+        with workspace.scratch.checkout(main, old, call.cancel) as scratch:
             new = old
             for candidate, own in zip(candidates, owners, strict=True):
                 new = _merge(call, scratch, new, candidate, own, everyone)

@@ -232,4 +232,6 @@ def clean_pools(call: Call, request: Request) -> Cleaned:
             if tx.get(ASSIGNMENTS, own.seat) == own:
                 tx.drop(ASSIGNMENTS, own.seat)
                 tx.goal_id, tx.about = own.goal_id, f"{own.seat} left the pool"
+    if not in_force:
+        workspace.scratch.clear(call.place)
     return cleaned

@@ -102,8 +102,7 @@ def _snapshot(call: Call, root: str, leftovers: tuple[tuple[str, str], ...]) -> 
 def checked_out(call: Call, root: str) -> Iterator[Place]:
     place = _place(call, root)
     if commit := commit_at(root):
-        # Sixteen names let checks run side by side, and bound what killed processes can leave behind.
-        with workspace.worktrees.scratch(place, f"commit-{commit[0]}", commit, call.cancel) as scratch:
+        with workspace.scratch.checkout(place, commit, call.cancel) as scratch:
             yield scratch
     else:
         yield place
