@@ -8,14 +8,14 @@ from goalroom.core.refusal import Refusal
 from goalroom.ops import policy, seats, upkeep
 from goalroom.ops.base.results import Result
 from goalroom.ops.base.session import Session
-from goalroom.ops.coordination import board, goal_room, handoff, notices, requests, waits
+from goalroom.ops.coordination import board, goal_room, handoff, notices, requests
 from goalroom.ops.ownership import merges, pools
 from goalroom.ops.planning import delegation, goals, resolving, returning, starting, todos
 from goalroom.ops.post import messages
 from goalroom.ops.proof import certificates, readiness
 from goalroom.ops.review import checks, completion, gate, packets, reviews
 from goalroom.ops.teamwork import teams
-from goalroom.ops.views import history, overview
+from goalroom.ops.views import history, overview, why
 from goalroom.workspace.place import locate
 
 __all__ = ["Goalroom", "Refusal"]
@@ -144,4 +144,4 @@ class Goalroom:
     compact_store = upkeep.compact_store
     import_path = upkeep.import_path
 
-    get_waits = waits.get_waits
+    get_waits = why.get_waits

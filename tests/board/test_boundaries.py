@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from goalroom.core.coordination.boundaries import Boundary, overlapping, shared
+from goalroom.core.coordination.boundaries import Boundary, neighbours, shared
 from goalroom.mcp.client import Client
 from tests.messages.peer import Peer
 from tests.support import GOALROOM, need, refused
@@ -214,6 +214,6 @@ def test_the_quick_overlap_agrees_with_comparing_every_pair(parts):
     board = [
         Boundary(f"s{n}", "/", paths=tuple(paths), actions=acts) for n, (paths, acts) in enumerate(parts)
     ]
-    found = overlapping(board)
+    found = neighbours(board)
     for one in board:
         assert found.get(one.seat, ()) == tuple(o.seat for o in board if o is not one and shared(one, o))

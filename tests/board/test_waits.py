@@ -6,7 +6,8 @@ import pytest
 
 from goalroom.ops.base.call import Call
 from goalroom.ops.base.declare import Request
-from goalroom.ops.coordination.waits import get_waits, standing
+from goalroom.ops.coordination.waits import standing
+from goalroom.ops.views.why import get_waits
 from tests.support import CHECK, refused, until
 
 

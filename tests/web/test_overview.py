@@ -70,6 +70,18 @@ def test_a_deadlock_is_stuck(team):
     assert [snag.what for snag in team.user.get_overview().stuck] == ["Deadlock: ann → lead → ann"]
 
 
+def test_a_timeline_shows_work_and_not_the_taking_of_a_seat(team):
+    team.ann.claim_boundary(title="Work", paths=["src"])
+    team.project.api("ann", hold=True)
+    [ann] = [seat for seat in team.user.get_overview().seats if seat.name == "ann"]
+    assert [event.kind for event in ann.timeline] == ["claim_boundary"]
+
+
+def test_a_reason_with_no_code_is_not_called_other(team):
+    team.user.pause_goal(pause_reason="Lunch")
+    assert [wait.what for wait in team.user.get_overview().needs_you] == ["resume the goal, which is paused"]
+
+
 def test_among_several_goals_it_shows_the_local_one_unless_told(team):
     team.user.create_goal(objective="Side job", scope="room:side")
     overview = team.user.get_overview()

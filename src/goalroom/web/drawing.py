@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from goalroom.core.coordination.waits import Wait
 from goalroom.core.seats import USER
 from goalroom.ops.views.overview import Overview
 
@@ -32,6 +33,8 @@ class TeamDrawing(NamedTuple):
     branches: list[str]
     arrows: list[Arrow]
     height: int
+    first_wait: dict[str, Wait]
+    """Of each seat that waits."""
 
 
 def draw_team(overview: Overview) -> TeamDrawing:
@@ -41,7 +44,8 @@ def draw_team(overview: Overview) -> TeamDrawing:
         for number, (name, depth) in enumerate(rows)
     }
     branches = [_branch(nodes[seat.parent or USER], nodes[seat.name]) for seat in overview.seats]
-    return TeamDrawing(nodes, branches, list(_arrows(overview, nodes)), ROW * len(rows))
+    first_wait = {wait.waiter: wait for wait in reversed(overview.waits)}
+    return TeamDrawing(nodes, branches, list(_arrows(overview, nodes)), ROW * len(rows), first_wait)
 
 
 def _branch(parent: Node, child: Node) -> str:

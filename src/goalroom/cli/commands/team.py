@@ -9,8 +9,8 @@ from goalroom.cli.team_view import goal_line, kept_lines, need_lines, seat_lines
 from goalroom.core.refusal import LATER, Refusal
 from goalroom.core.teamwork.supervision import Need
 from goalroom.core.teamwork.teams import Team
-from goalroom.ops.coordination.waits import get_waits
 from goalroom.ops.teamwork.authority import check_is_user
+from goalroom.ops.views.why import get_waits
 from goalroom.team.crew import Crew
 from goalroom.team.screens import Tmux
 

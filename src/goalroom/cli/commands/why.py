@@ -6,7 +6,7 @@ from click import style
 from goalroom.cli.common import as_option, json_option, plain, run, show
 from goalroom.core.coordination.waits import Wait
 from goalroom.core.seats import USER
-from goalroom.ops.coordination.waits import Why, get_waits
+from goalroom.ops.views.why import Why, get_waits
 
 
 @click.command("why")

@@ -3,12 +3,12 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from itertools import product
 from typing import Literal
 
 import msgspec
 
-from goalroom.core.paths import listed, outers_of, overlap
+from goalroom.core.paths import EVERYTHING, listed, outers_of, overlap, overlapping
+from goalroom.core.printable import UNSAFE
 from goalroom.core.records import Record, replace
 from goalroom.core.refusal import LATER, Refusal, invalid
 
@@ -23,7 +23,7 @@ MAX_CHARS = {"title": 120, "goal": 320}
 MAX_ITEMS = {"paths": 32, "actions": 16, "blocked_by": 16}
 MAX_BYTES = 4096
 
-_ACTION = re.compile(r"[a-z][a-z0-9-]{0,63}")
+_ACTION = r"[a-z][a-z0-9-]{0,63}"
 
 
 class Boundary(Record, frozen=True):
@@ -147,7 +147,7 @@ def _check_shape(boundary: Boundary) -> None:
         raise invalid("paths", "A boundary needs a path or an action.", "To give it up, release_boundary.")
     if not all(map(is_one_line, boundary.paths)):
         raise invalid("paths", "A path holds a control character.", "Name its folder.")
-    if not all(map(_ACTION.fullmatch, boundary.actions)):
+    if not all(re.fullmatch(_ACTION, action) for action in boundary.actions):
         raise invalid("actions", "An action is a short name in letters, digits and dashes: release-product.")
     if boundary.seat in boundary.blocked_by:
         raise invalid("blocked_by", "A seat cannot wait for itself.")
@@ -157,7 +157,7 @@ def _check_shape(boundary: Boundary) -> None:
 
 def is_one_line(text: str) -> bool:
     """False for line breaks, terminal escapes and the marks that reorder text."""
-    return not re.search("[\0-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]", text)
+    return text.isprintable() or not re.search(f"\t|{UNSAFE}", text)
 
 
 def check_revision(current: int, expected: int | None) -> None:
@@ -211,32 +211,36 @@ def admit(
             else "Wait for a release, or ask the user to run `goalroom config max_boundaries N`.",
             LATER,
         )
-    return [
-        f"{other.seat} also has {listed(both, 3)}" for other in others if (both := shared(boundary, other))
-    ]
+    near = neighbours([boundary, *others]).get(boundary.seat, ())
+    sharing = (other for other in others if other.seat in near)
+    return [f"{other.seat} also has {listed(shared(boundary, other), 3)}" for other in sharing]
 
 
 def shared(one: Boundary, other: Boundary) -> list[str]:
     """The action and paths of `other` that `one` also touches."""
     actions = [action for action in other.actions if action in one.actions]
-    own, above = set(one.paths), {outer for path in one.paths for outer in outers_of(path)}
-    return actions + [path for path in other.paths if path in above or not own.isdisjoint(outers_of(path))]
+    return actions + sorted(overlapping(other.paths, one.paths))
 
 
-def overlapping(board: Sequence[Boundary]) -> dict[str, tuple[str, ...]]:
+def neighbours(board: Sequence[Boundary]) -> dict[str, tuple[str, ...]]:
     """For each seat, the others that it shares something with. Linear in the number of paths."""
-    seats_at = defaultdict[str, set[str]](set)
+    with_path, with_action = defaultdict[str, list[str]](list), defaultdict[str, list[str]](list)
     for boundary in board:
-        for name in (
-            *boundary.paths,
-            *(f"/{action}" for action in boundary.actions),
-        ):  # No path starts with /.
-            seats_at[name].add(boundary.seat)
+        for path in boundary.paths:
+            with_path[path].append(boundary.seat)
+        for action in boundary.actions:
+            with_action[action].append(boundary.seat)
     peers = defaultdict[str, set[str]](set)
-    for name, inner in seats_at.items():
-        folders = () if name[0] == "/" else outers_of(name)
-        outer = inner.union(*(seats_at.get(folder, ()) for folder in folders))
-        for one, other in product(inner, outer):
-            peers[one].add(other)
-            peers[other].add(one)
-    return {seat: tuple(sorted(found - {seat})) for seat, found in peers.items()}
+    for boundary in board:
+        found = {seat for path in with_path.keys() & _covering(boundary) for seat in with_path[path]}
+        found.update(seat for action in boundary.actions for seat in with_action[action])
+        for other in found - {boundary.seat}:
+            peers[boundary.seat].add(other)
+            peers[other].add(boundary.seat)
+    return {seat: tuple(sorted(found)) for seat, found in peers.items()}
+
+
+def _covering(boundary: Boundary) -> set[str]:
+    """Every path that covers one of the boundary's. Many of those have a folder in common."""
+    folders = {path.rpartition("/")[0] or EVERYTHING for path in boundary.paths}
+    return set(boundary.paths).union(*map(outers_of, folders))

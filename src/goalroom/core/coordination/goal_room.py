@@ -59,9 +59,9 @@ MAX_OPEN_PER_REQUESTER = 32
 _LABEL = re.compile(r"[A-Za-z0-9_](?:[A-Za-z0-9._-]{0,78}[A-Za-z0-9_])?")
 
 
-class RoomPost(Record, frozen=True):
-    goal_id: str
-    number: int
+class PostFields(Record, frozen=True, rename="camel"):
+    """What is both stored of a post and shown of it, so it is spelt as results are."""
+
     sender: str
     kind: str
     body_hash: str
@@ -83,6 +83,11 @@ class RoomPost(Record, frozen=True):
     receiver: str | None = None
     """Who got a handoff, or an escalated request."""
     attempt_id: str | None = None
+
+
+class RoomPost(PostFields, kw_only=True, frozen=True):
+    goal_id: str
+    number: int
 
     @property
     def id(self) -> str:

@@ -202,7 +202,7 @@ def view_board(call: Call) -> Board:
     tx = call.tx
     stored, coordinator = boundaries(tx), board_state.coordinator(tx)
     everyone = [rules.without_lapsed(own, stored, coordinator) for own in stored]
-    overlaps = rules.overlapping(everyone)
+    overlaps = rules.neighbours(everyone)
     rows = [
         Row(
             own.seat,

@@ -22,7 +22,7 @@ from goalroom.ops.base.declare import UNLISTED, Text, procedure
 from goalroom.ops.base.results import CasEcho, Part, Result
 from goalroom.ops.base.targets import Name
 from goalroom.ops.coordination import board_state
-from goalroom.ops.coordination.goal_room import ToRoom, draft
+from goalroom.ops.coordination.room_state import ToRoom, draft
 from goalroom.ops.planning import delegation
 from goalroom.ops.planning.plan import Plan
 from goalroom.ops.review import settling

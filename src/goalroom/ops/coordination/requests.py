@@ -27,8 +27,8 @@ from goalroom.ops.base.declare import UNLISTED, Lines, Text, mutation
 from goalroom.ops.base.results import Part, Result
 from goalroom.ops.base.targets import Name
 from goalroom.ops.coordination import board_state
-from goalroom.ops.coordination.goal_room import (
-    Posted,
+from goalroom.ops.coordination.goal_room import Posted
+from goalroom.ops.coordination.room_state import (
     ToRoom,
     checked_terms,
     draft,

@@ -132,9 +132,7 @@ def get_team(call: Call, request: GetTeam) -> TeamView:
         view.goal, view.checks, view.pool = view_goal(call, goal), goal.checks, tx.get(POOLS, goal.id)
     if request.after is not None:
         found = tx.events("seq > ?", request.after, limit=MAX_EVENTS)
-        view.events = [
-            Entry(each.seq, each.at, each.seat, each.kind, each.goal_id, each.about) for each in found
-        ]
+        view.events = [Entry.of(event) for event in found]
         view.seq = found[-1].seq if found else view.seq
     if view.team:
         _add_standing(call, view, view.team, goal)

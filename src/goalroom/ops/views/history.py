@@ -1,6 +1,6 @@
 """The log and the totals, for people."""
 
-from typing import get_args
+from typing import Self, get_args
 
 from goalroom.core.planning.goals import GoalStatus
 from goalroom.core.planning.todos import CLOSED
@@ -9,8 +9,11 @@ from goalroom.ops.base.call import Call
 from goalroom.ops.base.declare import Count, Request, query
 from goalroom.ops.base.results import Part, Result, page_of
 from goalroom.ops.base.targets import Name
+from goalroom.store.log import Event
 from goalroom.store.tables.goals import GOALS, TREES
 from goalroom.store.tables.project import RECEIPTS, SEATS
+
+EVENTS_A_PAGE = 30
 
 
 class Entry(Part):
@@ -20,6 +23,10 @@ class Entry(Part):
     kind: str
     goal_id: str | None = None
     about: str | None = None
+
+    @classmethod
+    def of(cls, event: Event) -> Self:
+        return cls(event.seq, event.at, event.seat, event.kind, event.goal_id, event.about)
 
 
 class Log(Result):
@@ -37,10 +44,10 @@ def get_log(call: Call, request: GetLog) -> Log:
     """Who did what, newest first."""
     where, seat = (" AND seat = ?", [request.seat]) if request.seat else ("", [])
     found = call.tx.events(
-        f"seq < ?{where}", request.cursor or call.tx.seq, *seat, order="seq DESC", limit=31
+        f"seq < ?{where}", request.cursor or call.tx.seq, *seat, order="seq DESC", limit=EVENTS_A_PAGE + 1
     )
-    rows = [Entry(event.seq, event.at, event.seat, event.kind, event.goal_id, event.about) for event in found]
-    shown = rows[: min(page_of(rows), 30)]
+    rows = [Entry.of(event) for event in found]
+    shown = rows[: min(page_of(rows), EVENTS_A_PAGE)]
     return Log(shown, shown[-1].seq if len(shown) < len(rows) else None)
 
 
@@ -62,4 +69,4 @@ def get_stats(call: Call, request: Request) -> Stats:
     }
     trees = tx.find(TREES, "goal_id IN (SELECT id FROM goals WHERE standing <> 'cleared')")
     closed, total = sum(tree.count(*CLOSED) for tree in trees), sum(tree.total for tree in trees)
-    return Stats(goals, closed, total, tx.count(SEATS), tx.head[0], tx.count(RECEIPTS))
+    return Stats(goals, closed, total, tx.count(SEATS), tx.head.seq, tx.count(RECEIPTS))

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from itertools import chain
 
 from goalroom.core.coordination.goal_room import KINDS, PROPOSAL, RequestState
 from goalroom.core.coordination.waits import Wait
@@ -11,8 +12,7 @@ from goalroom.core.planning.goals import Goal
 from goalroom.core.planning.progress import hud_line
 from goalroom.core.planning.todos import CLOSED, IN_HAND, UNSTARTED, Todo, TodoStatus, Tree
 from goalroom.core.records import replace
-from goalroom.core.review.freshness import MEANING
-from goalroom.core.seats import MEMBERS, USER
+from goalroom.core.seats import MEMBERS
 from goalroom.ops.base import targets
 from goalroom.ops.base.call import Call
 from goalroom.ops.base.declare import query
@@ -26,7 +26,8 @@ from goalroom.ops.planning.goals import GoalView, view_goal
 from goalroom.ops.planning.todos import TodoRow
 from goalroom.ops.review import roots
 from goalroom.ops.review.gate import Gate, gate_of
-from goalroom.ops.views import roll
+from goalroom.ops.views import attention, roll
+from goalroom.ops.views.attention import Snag
 from goalroom.ops.views.roll import SeatRow
 from goalroom.ops.views.stages import Stage, stages_of
 from goalroom.store.tables.goal_room import POSTS, REQUESTS
@@ -34,7 +35,6 @@ from goalroom.store.tables.goals import TODOS
 from goalroom.store.tables.pools import CANDIDATES
 
 MAX_TODOS = 60
-MAX_BLOCKED = 10
 MAX_PROPOSALS = 5
 MAX_MERGED = 3
 
@@ -47,14 +47,6 @@ PHASES: dict[str, tuple[TodoStatus, ...]] = {
     "to do": UNSTARTED,
 }
 _TELLING_FIRST = ("blocked", "with you", "in review", "in progress", "to do", "done")
-
-
-class Snag(Part):
-    """Something that will not move by itself."""
-
-    what: str
-    why: str
-    settle: str | None = None
 
 
 class Merge(Part):
@@ -123,10 +115,11 @@ def get_overview(call: Call, request: OfGoal) -> Overview:
     seats = roll.roll(call, filter(None, involved), goal.id if goal else None)
     stuck = [_deadlock(cycle) for cycle in graph.deadlocks()]
     if goal and progress and goal.open_scope:
-        stuck += [*_absences(call, goal, progress, seats), *_setbacks(call, goal, progress)]
+        stuck += _snags(call, goal, progress, seats)
+    needs_you = attention.needs_you(call, graph, attention.ended_seats(call, graph))
     return Overview(
         os.path.basename(call.place.root),
-        [_for_a_person(wait) for wait in waits.needs_you(call, graph)],
+        [_for_a_person(wait) for wait in needs_you],
         stuck,
         seats,
         graph.waits,
@@ -173,15 +166,12 @@ def _progress(call: Call, goal: Goal) -> Progress:
     )
 
 
-def _with_status(call: Call, goal_id: str, status: TodoStatus, limit: int) -> list[Todo]:
-    return call.tx.find(TODOS, "goal_id = ? AND status = ?", goal_id, status, order="position", limit=limit)
-
-
 def _plan(call: Call, tree: Tree) -> list[Todo]:
     """A small plan whole. Of a large one, what is stuck or moving, then what is next, with their parents."""
     shown: dict[str, Todo] = {}
     statuses = (status for phase in _TELLING_FIRST for status in PHASES[phase] if tree.count(status))
-    for todo in (todo for each in statuses for todo in _with_status(call, tree.goal_id, each, MAX_TODOS)):
+    pages = (waits.with_status(call, tree.goal_id, status, MAX_TODOS) for status in statuses)
+    for todo in chain.from_iterable(pages):
         shown[todo.id] = todo
         while todo.parent_id and todo.parent_id not in shown:
             todo = call.tx.need(TODOS, todo.parent_id)
@@ -219,40 +209,22 @@ def _proposals(call: Call, goal: Goal) -> Iterator[Proposed]:
 
 
 def _deadlock(cycle: list[Wait]) -> Snag:
-    chain = " → ".join([cycle[0].waiter, *(wait.on for wait in cycle)])
-    return Snag(f"Deadlock: {chain}", f"{cycle[0].on} has to {cycle[0].what}.", cycle[0].by_user)
+    ring = " → ".join([cycle[0].waiter, *(wait.on for wait in cycle)])
+    return Snag(f"Deadlock: {ring}", f"{cycle[0].on} has to {cycle[0].what}.", cycle[0].by_user)
 
 
-def _absences(call: Call, goal: Goal, progress: Progress, seats: list[SeatRow]) -> Iterator[Snag]:
-    if waits.team_is_down(call, goal):  # Needs you has the one command for it.
-        return
-    ended, step = (
-        {seat.name for seat in seats if seat.presence == "ended"},
-        "Start an agent and ask it to take_seat.",
-    )
-    if goal.owner in (None, USER):
-        yield Snag("The goal has no owner", step, waits.command_for(goal, "goal assign SEAT"))
-    elif goal.owner in ended:
-        yield Snag(f"{goal.owner}, the goal's owner, has ended", step)
-    for todo in progress.todos:
-        if todo.status in IN_HAND and todo.status != "claim_returned" and todo.assignee in ended:
-            yield Snag(
-                f"{todo.assignee} has ended", f"It holds TODO {todo.todo_path}, {shorten(todo.title)}."
-            )
-
-
-def _setbacks(call: Call, goal: Goal, progress: Progress) -> Iterator[Snag]:
-    if goal.status == "oracle_failed":
-        yield Snag("The oracle failed the goal", "Its owner has to resume it and fix the findings.")
-    elif goal.status == "ready_for_oracle" and (stale := progress.gate.stale):
-        yield Snag("The proposal is stale", f"{MEANING[stale]} The owner has to propose again.")
-    for todo in _with_status(call, goal.id, "blocked", MAX_BLOCKED):
-        why = shorten(todo.title)
-        if todo.reason and todo.reason.code != "other":
-            why += f" ({todo.reason.code.replace('_', ' ')})"
-        yield Snag(
-            f"TODO {todo.path} is blocked", why, waits.command_for(goal, f"todo reopen {todo.path} REASON")
-        )
+def _snags(call: Call, goal: Goal, progress: Progress, seats: list[SeatRow]) -> Iterator[Snag]:
+    if absence := attention.absent_owner(call, goal):
+        yield absence
+    if not attention.team_is_down(call, goal):  # Needs you has the one command for that.
+        ended = {seat.name for seat in seats if seat.presence == "ended"}
+        for todo in progress.todos:
+            if todo.status in IN_HAND and todo.status != "claim_returned" and todo.assignee in ended:
+                holds = f"It holds TODO {todo.todo_path}, {shorten(todo.title)}."
+                yield Snag(f"{todo.assignee} has ended", holds)
+    if setback := attention.gate_setback(call, goal):
+        yield setback
+    yield from attention.blocked_todos(call, goal)
     for merge in progress.merges:
         if merge.state in RETURNED:
             why = "It conflicts with the branch." if merge.state == "conflict" else "A check failed on it."
