@@ -282,6 +282,16 @@ def test_new_files_need_new_words_only_while_an_oracle_may_be_reading_the_old():
     assert code(claims.claim_hash, "Done", claims.claim_hash("Done", None)) is None
 
 
+def test_a_later_server_of_the_reviewers_client_counts_as_the_reviewer():
+    first, later, stranger = (
+        replace(LEAD, agent=authorship.agent_of_server(*ids)) for ids in (("a", "1"), ("a", "2"), ("b", "1"))
+    )
+    outcomes = [
+        code(authorship.check_not_reviewer, each, authorship.as_reviewer(first)) for each in (later, stranger)
+    ]
+    assert outcomes == ["self_review", None]
+
+
 def test_the_session_that_reviewed_cannot_finish_and_no_agent_overrules_the_user():
     session = replace(LEAD, agent="one")
     reviewer = authorship.as_reviewer(session)
