@@ -4,6 +4,8 @@ import pytest
 
 from goalroom.core.coordination.goal_room import REPORTS
 from goalroom.core.hashing import text_hash
+from goalroom.core.records import replace
+from goalroom.store.tables.goal_room import POSTS
 from tests.support import refused, until
 
 
@@ -106,6 +108,22 @@ def test_a_flood_is_refused(crew):
     with refused("rate_limited"):
         crew.ada.post("FINDING")
     crew.grace.post("FINDING")
+
+
+def test_posts_dated_far_ahead_by_a_wrong_clock_silence_nobody(crew):
+    crew.user.configure(settings={"messages_per_minute": 1})
+    crew.ada.post("FINDING")
+    with crew.user.session.store.write("user", "test") as tx:
+        tx.put(POSTS, replace(tx.first(POSTS, "TRUE"), created_at=tx.now + 3_600_000))
+    assert crew.ada.post("FINDING").status == "applied"
+
+
+def test_a_reader_gets_a_post_however_many_of_the_team_are_away(crew):
+    for number in range(70):
+        crew.user.add_seat(name=f"away{number}", role="worker", parent="lead")
+    last = crew.add("zoe", "worker", "lead")
+    crew.ada.post("FINDING")
+    assert len(last.mail()) == 1
 
 
 def test_a_retried_post_lands_and_is_told_once(crew):

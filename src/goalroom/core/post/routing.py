@@ -74,18 +74,20 @@ def force_not_local(receiver: str) -> Refusal:
     )
 
 
-def rate_limits(settings: Settings, urgency: Urgency) -> dict[Urgency | None, int]:
-    """The limits that a message uses up, by the urgency that each counts. None counts them all."""
-    limits: dict[Urgency | None, int] = {
-        None: settings.messages_per_minute,
-        "urgent": settings.urgent_per_minute,
-        "force": settings.force_per_minute,
-    }
-    return {counted: limit for counted, limit in limits.items() if counted in (None, urgency)}
+def own_limit(settings: Settings, urgency: Urgency) -> int | None:
+    """What an urgency may send in a minute, within `messages_per_minute`."""
+    return {"urgent": settings.urgent_per_minute, "force": settings.force_per_minute}.get(urgency)
 
 
-def rate_limited(sender: str, urgency: Urgency | None, limit: int) -> Refusal:
-    return Refusal(
+def rate_window(now: int) -> tuple[int, int]:
+    """When what counts against a limit was sent. With no end, a clock set back would silence the sender."""
+    return now - RATE_WINDOW_MS, now + RATE_WINDOW_MS
+
+
+def check_rate(sender: str, sent: int, limit: int, urgency: Urgency | None = None) -> None:
+    if sent < limit:
+        return
+    raise Refusal(
         "rate_limited",
         f"{sender} has sent its {limit} {f'{urgency} ' if urgency else ''}messages for this minute.",
         "Send it in a minute. The user can raise the limit with `goalroom config`.",

@@ -18,7 +18,7 @@ from goalroom.core.coordination.goal_room import (
 from goalroom.core.plan_text import tidy
 from goalroom.core.planning.goals import Goal
 from goalroom.core.post.messages import Rouse
-from goalroom.core.post.routing import RATE_WINDOW_MS, rate_limited
+from goalroom.core.post.routing import check_rate, rate_window
 from goalroom.core.records import replace
 from goalroom.core.refusal import invalid
 from goalroom.core.seats import ANYONE, MEMBERS, USER
@@ -43,7 +43,6 @@ from goalroom.ops.review import roots
 from goalroom.store.tables.goal_room import POSTS, REQUESTS
 from goalroom.store.tables.project import SEATS
 
-MAX_READERS = 64
 MAX_POSTS_SEARCHED = 500
 
 
@@ -96,9 +95,8 @@ def post_goal_room(call: Call, request: Post) -> Posted:
         if (text := getattr(request, name, None)) is not None
     }
     hashes = {name: call.session.post.digest(text) for name, text in texts.items()}
-    limit = call.settings.messages_per_minute
-    if tx.count(POSTS, "sender = ? AND created_at > ?", sender, tx.now - RATE_WINDOW_MS) >= limit:
-        raise rate_limited(sender, None, limit)
+    sent = tx.count(POSTS, "sender = ? AND created_at BETWEEN ? AND ?", sender, *rate_window(tx.now))
+    check_rate(sender, sent, call.settings.messages_per_minute)
     is_request = kind in rules.REQUESTS
     post = replace(
         draft(call, goal, kind, hashes["body"]),
@@ -157,15 +155,10 @@ def _terms_of(request: Post, hashes: dict[str, str]) -> Terms:
 
 def _readers(call: Call, goal: Goal, post: RoomPost, parent: str) -> list[str]:
     """The parent whatever the audience, and those of the audience who are there."""
-    team = call.tx.find(
-        SEATS,
-        "(name = ? OR parent IN (?, ?, ?)) AND role <> 'subagent'",
-        goal.owner,
-        *(goal.owner, parent, post.sender),
-        limit=MAX_READERS,
-    )
-    roles = rules.AUDIENCE_ROLES[post.audience]
-    present = [seat.name for seat in team if seat.role in roles and call.store.engine.is_held(seat.name)]
+    where = "(name = ? OR parent IN (?, ?, ?)) AND role <> 'subagent'"
+    team = call.tx.find(SEATS, where, goal.owner, goal.owner, parent, post.sender)
+    roles, is_held = rules.AUDIENCE_ROLES[post.audience], call.store.engine.is_held
+    present = [seat.name for seat in team if seat.role in roles and seat.epoch and is_held(seat.name)]
     return present if parent == USER and not post.request_id else [parent, *present]
 
 

@@ -10,7 +10,7 @@ from goalroom.core.coordination.waits import refuse_cycle
 from goalroom.core.paths import listed
 from goalroom.core.plan_text import tidy
 from goalroom.core.post.messages import Message
-from goalroom.core.post.routing import RATE_WINDOW_MS, rate_limited
+from goalroom.core.post.routing import check_rate, rate_window
 from goalroom.core.records import replace
 from goalroom.core.refusal import LATER, NEVER, Refusal, invalid
 from goalroom.core.review.checks import check_approved
@@ -107,9 +107,9 @@ def _draft(call: Call, request: Send) -> tuple[Notice, str]:
     if notice.kind == "DEPENDENCY":
         refuse_cycle(board_state.declared_waits(tx), [board_state.wait_of(notice)])
     # Collision and release in turn would otherwise make a private channel between two workers.
-    limit, since = call.settings.messages_per_minute, tx.now - RATE_WINDOW_MS
-    if tx.count(MESSAGES, "kind = 'notice' AND sender = ? AND sent_at > ?", sender, since) >= limit:
-        raise rate_limited(sender, None, limit)
+    where = "kind = 'notice' AND sender = ? AND sent_at BETWEEN ? AND ?"
+    sent = tx.count(MESSAGES, where, sender, *rate_window(tx.now))
+    check_rate(sender, sent, call.settings.messages_per_minute)
     board_state.check_present(call, recipient.name)
     return notice, effect
 

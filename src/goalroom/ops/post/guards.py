@@ -86,14 +86,13 @@ def _check_lease(message: Message, sender: Seat) -> None:
 
 
 def _check_pace(tx: Transaction, message: Message) -> None:
-    # Counted from the records, so that a restart does not reset a limit. The window
-    # has an end, or setting the clock back would silence the sender.
-    window = message.sender, tx.now - routing.RATE_WINDOW_MS, tx.now + routing.RATE_WINDOW_MS
+    """Counted from the records, so that a restart does not reset a limit."""
+    window = message.sender, *routing.rate_window(tx.now)
     settings = tx.get(SETTINGS, "project") or Settings()
-    for urgency, limit in routing.rate_limits(settings, message.urgency).items():
-        only = (" AND urgency = ?", urgency) if urgency else ("",)
-        if tx.count(MESSAGES, _SENT_BETWEEN + only[0], *window, *only[1:]) >= limit:
-            raise routing.rate_limited(message.sender, urgency, limit)
-    routing.check_not_repeated(
-        message, tx.first(MESSAGES, _SENT_BETWEEN, *window, order="sent_at DESC"), tx.now
-    )
+    sent = tx.count(MESSAGES, _SENT_BETWEEN, *window)
+    routing.check_rate(message.sender, sent, settings.messages_per_minute)
+    if (limit := routing.own_limit(settings, message.urgency)) is not None:
+        alike = tx.count(MESSAGES, f"{_SENT_BETWEEN} AND urgency = ?", *window, message.urgency)
+        routing.check_rate(message.sender, alike, limit, message.urgency)
+    previous = tx.first(MESSAGES, _SENT_BETWEEN, *window, order="sent_at DESC")
+    routing.check_not_repeated(message, previous, tx.now)
