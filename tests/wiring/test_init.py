@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 import shlex
 import subprocess
 import tomllib
@@ -249,6 +250,15 @@ def test_a_folder_outside_git_is_wired_with_a_warning(project, programs, scratch
     assert "git init" in project.cli("init", "--host", "pi", cwd=folder).stdout
     project.cli("uninstall", cwd=folder)
     assert os.listdir(folder) == [".goals"]
+
+
+def test_a_required_check_that_cannot_run_comes_with_the_way_to_replace_it(project, programs):
+    project.write(".venv/bin/pytest", "").chmod(0o755)
+    warning = project.cli("init --host pi --check 'pytest -q'").stderr
+    better, undo = re.findall("`(.*?)`", warning)
+    project.cli("init", "--host", "pi", "--check", better)
+    project.cli(undo.removeprefix("goalroom "))
+    assert project.user.get_policy().required_checks == (".venv/bin/pytest -q",)
 
 
 def test_the_advice_given_outside_git_works(project, programs, scratch):

@@ -136,10 +136,3 @@ def next_step(step: str) -> str:
         if session().seat or session().agent:
             return plain(step)
     return plain(for_user(step))
-
-
-def warn_if_missing(check: str) -> None:
-    from goalroom.workspace.borrowing import missing
-
-    if problem := missing(session().place, check):
-        click.echo(f"{click.style('warning', fg='yellow', bold=True)}: {plain(problem)}", err=True)

@@ -21,4 +21,5 @@ def command(markdown: bool) -> None:
     if markdown:
         click.echo(certificate_views.markdown(msgspec.convert(statement, Statement)))
     else:
-        click.echo(json.dumps(statement, indent=2))  # ASCII, which no terminal obeys and no shell recodes.
+        text = json.dumps(statement)  # ASCII, which no terminal obeys and no shell recodes.
+        click.echo(msgspec.json.format(text, indent=2))

@@ -1,16 +1,8 @@
 import click
 
 from goalroom.cli import views
-from goalroom.cli.common import (
-    as_option,
-    goal_options,
-    json_option,
-    plain,
-    plain_lines,
-    run,
-    show,
-    warn_if_missing,
-)
+from goalroom.cli.approving import warn_if_missing
+from goalroom.cli.common import as_option, goal_options, json_option, plain, plain_lines, run, show
 from goalroom.cli.todo_refs import complete_todo, ref
 from goalroom.ops import policy
 from goalroom.ops.review import checks
@@ -44,7 +36,7 @@ def allow(cmd: str, required: bool) -> None:
         result,
         f"Approved `{plain(cmd)}`, with any further arguments. It runs code that agents wrote, as you.",
     )
-    warn_if_missing(cmd)
+    warn_if_missing(cmd, required=required)
 
 
 @command.command()

@@ -4,12 +4,13 @@ from typing import get_args
 
 import click
 
-from goalroom.cli.common import plain, run, session, warn_if_missing
+from goalroom.cli.approving import warn_if_missing
+from goalroom.cli.common import plain, run, session
 from goalroom.cli.wiring import dry_run_option, host_option, print_changes, print_problem
 from goalroom.core.review.checks import check_runnable
 from goalroom.core.settings import ACTIVATION_ADVICE, Activation
 from goalroom.hosts.wiring import layout, plans, services
-from goalroom.hosts.wiring.checkup import settings_of, skipped_files
+from goalroom.hosts.wiring.checkup import skipped_files
 from goalroom.hosts.wiring.files import Plan
 from goalroom.hosts.wiring.layout import HOSTS
 from goalroom.hosts.wiring.suggestions import suggested_check
@@ -43,21 +44,22 @@ def command(
     """
     if snippet:
         return _print_snippet()
-    place, before = session().place, settings_of(session())
+    place, before = session().place, run(policy.get_policy)
+    mode: Activation = activation or before.settings["activation"]
     if checks or activation:
         check_is_user(session(), "init with --check or --activation")
     for check in checks:
         check_runnable(check)
     chosen = list(dict.fromkeys(hosts)) or layout.installed()
-    plan = plans.wiring(place, chosen, activation or before.activation)
+    plan = plans.wiring(place, chosen, mode)
 
     if not dry_run:
         plan.apply()
         session().store.project_id  # noqa: B018 - This creates the store.
-        if activation not in (None, before.activation):
-            run(policy.configure, settings={"activation": activation})
+        if mode != before.settings["activation"]:
+            run(policy.configure, settings={"activation": mode})
     _print_wiring(plan, chosen, dry_run)
-    click.echo(f"Activation is {ACTIVATION_ADVICE[activation or before.activation]}.")
+    click.echo(f"Activation is {ACTIVATION_ADVICE[mode]}.")
     if not (checks or before.approved_checks or dry_run):
         checks = _offer(place)
     _require(checks, before.required_checks, dry_run)
@@ -94,7 +96,7 @@ def _require(checks: tuple[str, ...], required: tuple[str, ...], dry_run: bool) 
             run(policy.allow_check, command=check, required=True)
     for check in dict.fromkeys(required + checks):
         click.echo(f"Every goal {'would have to' if dry_run else 'must'} pass `{plain(check)}`.")
-        warn_if_missing(check)
+        warn_if_missing(check, required=not dry_run)
     if not required + checks:
         example = suggested_check(session().place) or "CMD"
         click.echo(f"No check is required yet. Add one with `goalroom init --check '{example}'`. {_RISK}")

@@ -2,13 +2,21 @@ import click
 
 from goalroom import workspace
 from goalroom.cli import views
-from goalroom.cli.common import goal_options, on_terminal, plain, plain_lines, run, session, show, wants_json
+from goalroom.cli.common import (
+    goal_options,
+    on_terminal,
+    plain,
+    plain_lines,
+    progress_line,
+    run,
+    session,
+    show,
+    wants_json,
+)
 from goalroom.cli.todo_refs import complete_todo, ref
-from goalroom.core.hashing import text_hash
 from goalroom.core.review.freshness import MEANING
 from goalroom.ops.base.results import Result
-from goalroom.ops.planning import resolving
-from goalroom.ops.review import completion, reviews
+from goalroom.ops.review.by_hand import give_verdict
 from goalroom.ops.review.packets import SECTIONS, Packet, get_review_packet
 
 _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
@@ -33,10 +41,8 @@ def command(todo: str | None, passed: bool | None, message: str, diff: bool) -> 
     if passed is None and on_terminal() and not wants_json():
         passed, message = _ask(packet, message)
     if passed is not None:
-        message = message or ("Reviewed by hand." if passed else "Failed by hand, with no findings given.")
-        result = (
-            _judge_claim(packet, passed, message) if packet.todo else _judge_goal(packet, passed, message)
-        )
+        with progress_line():
+            result = give_verdict(session(), packet, passed=passed, findings=message)
         show(result, _outcome(packet, passed, result))
 
 
@@ -92,48 +98,6 @@ def _ask(packet: Packet, message: str) -> tuple[bool | None, str]:
     if answer == "fail" and not message:
         message = click.prompt("What is wrong")
     return (None if answer == "later" else answer == "pass"), message
-
-
-def _judge_goal(packet: Packet, passed: bool, message: str) -> Result:
-    return run(
-        completion.record_goal_oracle,
-        verdict="PASS" if passed else "FAIL",
-        no_ship=not passed,
-        evidence_summary=message,
-        expected_proposal_hash=packet.proposal_hash or "",
-    )
-
-
-def _judge_claim(packet: Packet, passed: bool, message: str) -> Result:
-    assert packet.todo
-    assert packet.claim_hash
-    assert packet.attempt_id
-    assert packet.validation_policy
-    if packet.validation_policy == "oracle_required":
-        validated = run(
-            reviews.validate_goal_todo_claim,
-            verdict="PASS" if passed else "FAIL",
-            recommended_action="accept_claim" if passed else "reject_claim",
-            no_ship=not passed,
-            confidence="HIGH",
-            blocking_issues=None if passed else [message],
-            output_hash=text_hash(message),
-            claim_hash=packet.claim_hash,
-            expected_attempt_id=packet.attempt_id,
-            expected_validation_policy=packet.validation_policy,
-            expected_content=packet.content,
-        )
-        if validated.node_status == "done" or not session().caller().is_user:
-            return validated
-    return run(
-        resolving.resolve_goal_todo,
-        todo_id=packet.todo.todo_id,
-        action="accept_claim" if passed else "reject_claim",
-        reason=None if passed else message,
-        expected_claim_hash=packet.claim_hash,
-        expected_attempt_id=packet.attempt_id,
-        expected_validation_policy=packet.validation_policy,
-    )
 
 
 def _outcome(packet: Packet, passed: bool, result: Result) -> str:

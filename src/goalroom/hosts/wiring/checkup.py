@@ -8,7 +8,6 @@ from pathlib import Path
 
 from goalroom.core.paths import listed
 from goalroom.core.refusal import Refusal
-from goalroom.core.settings import Settings as Policy
 from goalroom.hosts.wiring import services
 from goalroom.hosts.wiring.files import Plan, read_text
 from goalroom.hosts.wiring.layout import HOSTS, installed
@@ -16,12 +15,7 @@ from goalroom.hosts.wiring.pieces import MARK, OwnFile, Settings
 from goalroom.hosts.wiring.plans import pieces_of, wired_hosts
 from goalroom.hosts.wiring.trust import OBSTACLES, Problem
 from goalroom.ops.base.session import Session
-from goalroom.store.tables.project import SETTINGS
-
-
-def settings_of(session: Session) -> Policy:
-    with session.store.read() as tx:
-        return tx.get(SETTINGS, "project") or Policy()
+from goalroom.ops.policy import get_policy
 
 
 def _git(session: Session) -> Iterator[Problem]:
@@ -40,12 +34,12 @@ def _state(session: Session) -> Iterator[Problem]:
         step = "Give yourself write access to it. Inside a host's sandbox, use the MCP tools."
         yield Problem(f"{session.place.state} cannot be written.", step)
     else:
-        settings_of(session)  # A store that is damaged or too new refuses this.
+        session.ask(get_policy)  # A store that is damaged or too new refuses this.
 
 
 def _wiring(session: Session, host: str) -> Iterator[Problem]:
     plan = Plan(session.place)
-    pieces = pieces_of(session.place, [host], settings_of(session).activation)
+    pieces = pieces_of(session.place, [host], session.ask(get_policy).settings["activation"])
     shared = plan.wire(pieces)
     first = pieces[0]
     if isinstance(first, OwnFile) and MARK not in (read_text(Path(session.place.root, first.path)) or MARK):
