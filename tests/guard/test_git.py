@@ -2,6 +2,8 @@
 
 import pytest
 
+from goalroom.store.transaction import Transaction
+
 SWEEPING = [
     "git stash",
     "git stash -u",
@@ -138,3 +140,34 @@ def test_another_repository_is_none_of_the_guards_business(bob, busy):
     bob.does(
         "git init -q nested", "cd nested && touch f && git add -A && git commit -m f && git reset --hard"
     )
+
+
+def test_seats_that_have_gone_cost_the_guard_nothing(project, agent, bob, busy, monkeypatch):
+    def rows_read():
+        rows, find = [], Transaction.find
+        with monkeypatch.context() as patch:
+            patch.setattr(Transaction, "find", lambda *a, **k: rows.extend(found := find(*a, **k)) or found)
+            assert bob.ask("git add -A").code == "peer_work_at_risk"
+        return len(rows), len(list(project.state.glob("run/seats/*")))
+
+    before = rows_read()
+    for number in range(5):
+        agent(f"gone{number}").session.close()
+    assert rows_read() == before
+    assert sorted(bob.session.store.engine.holders()) == ["ann", "bob"]
+    agent("gone0", seated=True)
+    assert sorted(bob.session.store.engine.holders()) == ["ann", "bob", "gone0"]
+
+
+@pytest.mark.parametrize("bound", ["_MAX_SEATS", "_MAX_PEER_EDITS"])
+def test_peers_with_too_much_to_list_are_protected_all_the_same(ann, bob, agent, monkeypatch, bound):
+    monkeypatch.setattr(f"goalroom.ops.ownership.company.{bound}", 1)
+    agent("helper", parent="ann").does("touch lib/x.py", "echo helper >> lib/y.py")
+    assert "(lib/y.py)" in bob.ask("git add -A").text
+
+
+def test_a_peers_edit_inside_a_submodule_or_behind_a_link_does_not_blind_the_guard(project, ann, bob):
+    ann.does("git init -q sub", "touch sub/file", "git -C sub add file", "git -C sub commit -m file")
+    ann.does("touch docs/page", "rm -r docs", "ln -s lib docs", "git add -A", "git commit -m odd")
+    ann.does("echo ann >> lib/x.py")
+    assert "(lib/x.py)" in bob.ask("git add -A").text

@@ -22,7 +22,7 @@ class Unusable:
     def _refuse(self, seat: str = "") -> NoReturn:
         raise self._refusal.with_traceback(None)
 
-    exists = connect = hold = is_held = _refuse
+    exists = connect = hold = is_held = holders = _refuse
 
     def close(self) -> None:
         pass

@@ -42,4 +42,7 @@ class Engine(Protocol):
 
     def is_held(self, seat: str) -> bool: ...
 
+    def holders(self) -> list[str]:
+        """The seats that are held, at a cost that does not grow with those that once were."""
+
     def close(self) -> None: ...

@@ -3,6 +3,7 @@
 import fcntl
 import os
 import time
+from contextlib import suppress
 
 _TRIES = 20
 
@@ -46,12 +47,13 @@ def sync_folder(path: str) -> None:
 
 
 def hold(path: str) -> FileLock | None:
-    descriptor = open_private(path)
     for _ in range(_TRIES):
-        if _try(descriptor, fcntl.LOCK_EX):
+        descriptor = open_private(path)
+        # A file with no links was removed by `held_in` since it was opened.
+        if _try(descriptor, fcntl.LOCK_EX) and os.fstat(descriptor).st_nlink:
             return FileLock(descriptor)
+        os.close(descriptor)
         time.sleep(0.01)  # It may only be `is_held`, which takes the lock for an instant.
-    os.close(descriptor)
     return None
 
 
@@ -61,6 +63,28 @@ def is_held(path: str) -> bool:
             return not _try(file.fileno(), fcntl.LOCK_SH)
     except FileNotFoundError:
         return False
+
+
+def held_in(folder: str) -> list[str]:
+    """The names of the locks that are held. The others are removed, so that the next look is as quick."""
+    try:
+        descriptor = os.open(folder, os.O_RDONLY)
+    except FileNotFoundError:
+        return []
+    try:
+        # With two at work, one could remove the file that a new holder made after the other removed it.
+        probe = _is_held_else_remove if _try(descriptor, fcntl.LOCK_EX) else is_held
+        return [name for name in os.listdir(folder) if probe(os.path.join(folder, name))]
+    finally:
+        os.close(descriptor)
+
+
+def _is_held_else_remove(path: str) -> bool:
+    with suppress(OSError), open(path, "rb", buffering=0) as file:
+        if not _try(file.fileno(), fcntl.LOCK_SH):
+            return True
+        os.unlink(path)
+    return False
 
 
 def _try(descriptor: int, mode: int) -> bool:

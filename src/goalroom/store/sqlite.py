@@ -251,6 +251,9 @@ class Sqlite:
     def is_held(self, seat: str) -> bool:
         return locks.is_held(self._lock_path(seat))
 
+    def holders(self) -> list[str]:
+        return [name.removesuffix(".lock") for name in locks.held_in(os.path.dirname(self._lock_path("")))]
+
     def close(self) -> None:
         """Each connection closes its own files."""
 

@@ -82,8 +82,8 @@ def _explained(run: Run, withheld: list[str]) -> Run:
     if not (run.exit_code and withheld):
         return run
     note = (
-        f"Goalroom: there was no {listed(withheld)} here, because the work's dependencies differ from the main "
-        "checkout's. Install them, or use a check that does, such as `sh -c 'npm ci && npm test'`."
+        f"Goalroom: there was no {listed(withheld)} here, because the work's dependencies differ from the "
+        "main checkout's. Install them, or use a check that does, such as `sh -c 'npm ci && npm test'`."
     )
     return run._replace(tail=f"{run.tail}\n{note}")
 

@@ -11,6 +11,8 @@ from goalroom.workspace.writes.words import as_text
 
 _TIMEOUT_S = 10
 _MAX_STASHES = 50
+_MAX_PATHSPECS = 64
+"""Git tries each on every file, so with more it is quicker to look at the whole worktree."""
 _STASH_SUBJECT = re.compile(r"(?:WIP on|On) ([^:]+):")
 
 
@@ -22,10 +24,20 @@ class Stash(NamedTuple):
     paths: list[str]
 
 
-def changes(place: Place, act: GitAct) -> list[Uncommitted]:
-    """The changed files that the act's pathspecs select, as git itself reads them."""
-    scope = ("--untracked-files=all", "--no-renames", "--", *act.pathspecs)
-    entries = git.split(_ask(place, "-C", act.cwd, "status", "--porcelain", "-z", *scope))
+def changes(place: Place, act: GitAct, among: set[str] | None) -> list[Uncommitted]:
+    """The changed files that the act's pathspecs select, as git itself reads them.
+
+    Those outside `among` may be left out.
+    """
+    if among is not None and not among:
+        return []
+    cwd, pathspecs = act.cwd, act.pathspecs
+    is_whole_tree = not pathspecs or (cwd, pathspecs) == (place.root, (".",))
+    # A name that is not UTF-8 is stored with ? for its bytes, and git would not find it.
+    if is_whole_tree and among and len(among) <= _MAX_PATHSPECS and not any("?" in path for path in among):
+        cwd, pathspecs = place.root, tuple(f":(literal){path}" for path in among)
+    scope = ("--untracked-files=all", "--no-renames", "--", *pathspecs)
+    entries = git.split(_ask(place, "-C", cwd, "status", "--porcelain", "-z", *scope))
     return [Uncommitted(as_text(entry[3:]), entry[0] not in " ?", entry[0] == "?") for entry in entries]
 
 

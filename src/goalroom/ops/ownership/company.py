@@ -9,6 +9,7 @@ from functools import cached_property
 from goalroom.core.coordination.boundaries import Boundary
 from goalroom.core.ownership.guard import FRESH_MS, Standing, Touch
 from goalroom.core.ownership.pools import Assignment
+from goalroom.core.paths import outers_of
 from goalroom.core.planning.goals import WORKABLE
 from goalroom.core.review.authorship import Edit
 from goalroom.core.seats import Seat
@@ -18,7 +19,8 @@ from goalroom.store.tables.goals import EDITS, GOALS
 from goalroom.store.tables.pools import POOLS, assignments
 from goalroom.store.tables.project import SEATS
 
-_MAX_SEATS = 64
+_MAX_SEATS = 256
+_MAX_PEER_EDITS = 2000
 _MAX_EDITS = 64
 _MAX_RECENT = 500
 
@@ -26,7 +28,8 @@ _MAX_RECENT = 500
 class Company:
     def __init__(self, call: Call) -> None:
         self.tx, self.caller, self.place = call.tx, call.caller, call.place
-        self._is_held = call.store.engine.is_held
+        self._engine = call.store.engine
+        self._has_more_peers = False
         self._heads: dict[str, Seat | None] = {}
         self._live: dict[str, bool] = {}
 
@@ -48,16 +51,35 @@ class Company:
     def is_live_peer(self, name: str) -> bool:
         party = self.party_of(name)
         if party not in self._live:
-            self._live[party] = party != self.party and self._is_held(party)
+            self._live[party] = party != self.party and self._engine.is_held(party)
         return self._live[party]
 
+    @cached_property
     def live_peers(self) -> list[Seat]:
-        return [seat for seat in self.tx.find(SEATS, "TRUE") if self.is_live_peer(seat.name)]
+        """The seats of the other live sessions, and then of a bounded number of their subagents."""
+        heads = (self.head(name) for name in self._engine.holders())
+        seats = list({head.name: head for head in heads if head and self.is_live_peer(head.name)}.values())
+        for seat in seats:  # It grows, since subagents have subagents.
+            if len(seats) >= _MAX_SEATS:
+                break
+            children = self.tx.find(SEATS, "parent = ?", seat.name, limit=_MAX_SEATS)
+            self._has_more_peers |= len(children) == _MAX_SEATS
+            seats += (child for child in children if not child.named)
+        self._has_more_peers |= len(seats) >= _MAX_SEATS
+        return seats
 
-    def may_have_peers(self) -> bool:
-        """Past a few dozen old seats, asking git what is uncommitted is the cheaper way to find out."""
-        seats = self.tx.find(SEATS, "TRUE", limit=_MAX_SEATS)
-        return len(seats) == _MAX_SEATS or any(self.is_live_peer(seat.name) for seat in seats)
+    def peers_paths(self, root: str) -> set[str] | None:
+        """Every path of a worktree that a live peer has edited or claimed, or None if they are too many."""
+        paths = {path for boundary in self.live_boundaries(root) for path in boundary.paths}
+        for seat in self.live_peers:
+            edits = self.tx.find(EDITS, "seat = ?", seat.name, limit=_MAX_PEER_EDITS)
+            paths.update(edit.path for edit in edits if edit.root == root)
+            if self._has_more_peers or len(edits) == _MAX_PEER_EDITS:
+                return None
+        return paths
+
+    def live_boundaries(self, root: str) -> list[Boundary]:
+        return [each for each in self.boundaries if each.root == root and self.is_live_peer(each.seat)]
 
     @cached_property
     def boundaries(self) -> list[Boundary]:
@@ -72,7 +94,7 @@ class Company:
 
     def _is_halted(self, assignment: Assignment) -> bool:
         goal = self.tx.need(GOALS, assignment.goal_id)
-        return goal.status not in WORKABLE and not self._is_held(assignment.seat)
+        return goal.status not in WORKABLE and not self._engine.is_held(assignment.seat)
 
     def leads_pool_in(self, root: str) -> bool:
         goals = (self.tx.need(GOALS, goal_id) for goal_id in {each.goal_id for each in self.standing.others})
@@ -90,25 +112,15 @@ class Company:
 
     def edits_of(self, root: str, path: str) -> list[Edit]:
         """The latest edits of a path, and of the folders above it, which may have been moved or removed."""
-        names = path.split("/")
-        return [
-            edit
-            for depth in range(len(names))
-            for edit in self.tx.find(
-                EDITS,
-                "root = ? AND path = ?",
-                root,
-                "/".join(names[: depth + 1]),
-                order="seq DESC",
-                limit=_MAX_EDITS,
-            )
-        ]
+        return [edit for outer in outers_of(path) for edit in self._latest_edits(root, outer)]
 
     def edits_reached(self, touch: Touch) -> list[Edit]:
         """Live peers' fresh edits that a write could overwrite."""
         if os.path.isdir(os.path.join(touch.root, touch.path)):
             edits = self.tx.find(EDITS, "root = ?", touch.root, order="seq DESC", limit=_MAX_RECENT)
         else:
-            where = "root = ? AND path = ?"
-            edits = self.tx.find(EDITS, where, touch.root, touch.path, order="seq DESC", limit=_MAX_EDITS)
+            edits = self._latest_edits(touch.root, touch.path)
         return [edit for edit in edits if self.tx.now - edit.at <= FRESH_MS and self.is_peers(edit)]
+
+    def _latest_edits(self, root: str, path: str) -> list[Edit]:
+        return self.tx.find(EDITS, "root = ? AND path = ?", root, path, order="seq DESC", limit=_MAX_EDITS)

@@ -56,7 +56,7 @@ def _decide(call: Call, located: Located) -> Verdict:
         company = Company(call)
         if denial := _trespass(company, located) or _git_harm(company, located):
             return denial
-        if not located.effects.complete and company.live_peers():
+        if not located.effects.complete and company.live_peers:
             return guard.UNREADABLE
         concerns = _new_concerns(company, located.touches)
     if not concerns:
@@ -88,7 +88,7 @@ def _as_pool_parent(company: Company, root: str, act: GitAct) -> Verdict | None:
 
 
 def _git_harm(company: Company, located: Located) -> Verdict | None:
-    if not located.acts or not company.may_have_peers():
+    if not located.acts or not company.live_peers:
         return None
     from goalroom.ops.ownership.peer_work import first_harm  # It starts git, which most calls never do.
 

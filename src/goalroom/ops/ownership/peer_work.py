@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from goalroom.core.ownership import guard
 from goalroom.core.ownership.effects import GitAct, Harm
 from goalroom.core.ownership.guard import Verdict
+from goalroom.core.paths import overlapping
 from goalroom.core.review.authorship import Edit
 from goalroom.ops.ownership.company import Company
 from goalroom.workspace import uncommitted
@@ -29,21 +30,27 @@ def first_harm(company: Company, acts: Sequence[tuple[Place, GitAct]]) -> Verdic
                 continue
             work = _stashed(company, tree, None if act.stash is None else act.stash - own_entries)
         else:
-            paths = [
-                change.path for change in uncommitted.changes(tree, act) if guard.is_reached(act, change)
-            ]
+            suspects = None if _resident(company, tree) else company.peers_paths(tree.root)
+            # Whether a stash makes an entry depends on all that has changed, not only on peers' work.
+            paths = _reached(tree, act, None if act.harm is Harm.SHELVES else suspects)
             own_entries += act.harm is Harm.SHELVES and bool(paths)
+            paths = paths if suspects is None else sorted(overlapping(paths, suspects))
             work = _changed(company, tree, act, paths)
         if work:
             return guard.harms_peers(act, work)
     return None
 
 
+def _reached(tree: Place, act: GitAct, among: set[str] | None) -> list[str]:
+    """The changed files that the act reaches. Git need not look beyond `among`."""
+    return [change.path for change in uncommitted.changes(tree, act, among) if guard.is_reached(act, change)]
+
+
 def _changed(company: Company, tree: Place, act: GitAct, paths: list[str]) -> Work:
     if paths and (resident := _resident(company, tree)):
         return {resident: paths}
     named = {relative(tree, pathspec, act.cwd, follow=False) for pathspec in act.pathspecs}
-    boundaries = [b for b in company.boundaries if b.root == tree.root and company.is_live_peer(b.seat)]
+    boundaries = company.live_boundaries(tree.root)
     work: Work = defaultdict(list)
     for path in paths:
         edits = company.edits_of(tree.root, path)
@@ -66,9 +73,7 @@ def _resident(company: Company, tree: Place) -> str | None:
     """In a worktree that is not the caller's, all that has changed belongs to whoever works there."""
     if tree.root == company.place.root:
         return None
-    return next(
-        (company.party_of(seat.name) for seat in company.live_peers() if seat.root == tree.root), None
-    )
+    return next((company.party_of(seat.name) for seat in company.live_peers if seat.root == tree.root), None)
 
 
 def _stashed(company: Company, tree: Place, index: int | None) -> Work:
@@ -82,7 +87,7 @@ def _stasher(company: Company, tree: Place, stash: Stash) -> str | None:
         # Git keeps whole seconds.
         last = max((e for e in edits if e.at < stash.made_at + 1000), key=lambda e: e.seq, default=None)
         return last.seat if last and company.is_peers(last) else _resident(company, tree)
-    for seat in company.live_peers():
+    for seat in company.live_peers:
         is_elsewhere = (
             seat.root and seat.root not in (tree.root, company.place.root) and os.path.isdir(seat.root)
         )

@@ -65,5 +65,8 @@ class Postgres:
     def is_held(self, seat: str) -> bool:
         return self.exists() and self._leases.is_held(seat)
 
+    def holders(self) -> list[str]:
+        return self._leases.holders() if self.exists() else []
+
     def close(self) -> None:
         self.pool.close()

@@ -54,6 +54,10 @@ class Leases:
             return False
         return rows[0][0] != self._holder_here(seat) or locks.is_held(self._lock_path(seat))
 
+    def holders(self) -> list[str]:
+        rows = self._pool.run(f"SELECT seat FROM {self._table} WHERE expires_at > {NOW_MS}", ())
+        return [seat for (seat,) in rows if self.is_held(seat)]
+
     def renew(self, seat: str, holder: str) -> bool:
         """A lease that ran out is revived, unless someone else took it in the meantime."""
         sql = f"UPDATE {self._table} SET expires_at = {self._expiry} WHERE seat = $1 AND holder = $2"
