@@ -179,6 +179,10 @@ def test_nothing_starts_or_is_stored_until_all_is_well_and_the_user_agrees(scrip
     scripted.describe()
     assert "not on PATH" in refusal(*scripted.arguments(), "--check", "pytset -q")
     assert "--no-checks" in refusal("Ship it", *scripted.arguments()[3:])
+    assert "contradict" in refusal(*scripted.arguments(), "--no-checks")
+    assert "No program is at .venv/bin/pytest" in refusal(
+        *scripted.arguments()[:-1], "--check", ".venv/bin/pytest"
+    )
     assert "consent_required" in refusal(*scripted.arguments()[:-1])
 
     ours, theirs = pty.openpty()
@@ -193,6 +197,11 @@ def test_nothing_starts_or_is_stored_until_all_is_well_and_the_user_agrees(scrip
 
     assert project.user.get_stats().events == 0
     assert not (scratch / "notes").exists()
+
+
+def test_taking_down_a_team_that_never_was_leaves_nothing(project):
+    assert "No agent was running" in project.cli("team down").stdout
+    assert not project.state.exists()
 
 
 def test_kickoffs_name_only_tools_that_the_seat_has(read, project):

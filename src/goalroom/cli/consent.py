@@ -10,6 +10,7 @@ from goalroom.cli.common import plain
 from goalroom.core.paths import listed
 from goalroom.core.plan_text import shorten
 from goalroom.core.refusal import Refusal
+from goalroom.team import preflight
 from goalroom.team.launcher import Launcher
 from goalroom.team.recipes import RECIPES
 from goalroom.workspace import content, worktrees
@@ -39,6 +40,10 @@ def _terms(launcher: Launcher) -> Iterator[str]:
         yield line("Checks", "None. The work will be merged and completed on review alone.")
     else:
         yield line("Checks", "None. Unless you waive that, merges and completion will wait for you.")
+    if absent := preflight.absent_programs(place, outset.checks):
+        yield line(
+            "Warning", f"No program is at {listed(absent)}. Unless the work adds it, nothing will pass."
+        )
     if set(outset.job.checks) - set(outset.policy.approved_checks):
         yield line("", "They stay approved here until `goalroom check revoke`.")
     if team.with_role("worker"):

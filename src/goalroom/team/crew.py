@@ -121,6 +121,8 @@ class Crew:
     def take_down(self) -> tuple[list[str], list[str]]:
         """End the supervisor too. Gives the seats that were running, and the worktrees that are kept."""
         check_is_user(self.session, "taking a team down")
+        if not os.path.isdir(self.folder):
+            return [], []
         ended = self.running()
         _dismiss([self.supervisor_lock], 2 * _STOP_S)
         with self.turn():

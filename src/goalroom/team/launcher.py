@@ -135,7 +135,7 @@ def fill_seats(session: Session, team: Team, job: Job, get_consent: Callable[[La
     with crew.turn():
         view, running = crew.view(), crew.running()
         if running and view.team != team:
-            message = f"The team called {team.name} is up, and is not as you describe it."
+            message = "This team is up already, and is not as you describe it."
             raise Refusal("team_running", message, "Run `goalroom team down` first.", LATER)
         job = job.given(view.open_goal.objective if view.open_goal else None)
         if not job.objective and (crew.is_supervised or len(running) == len(team.members)):

@@ -3,9 +3,11 @@
 import os
 import shlex
 import shutil
+from collections.abc import Iterable
 
 from goalroom.core.plan_text import some, tidy
 from goalroom.core.refusal import LATER, Refusal
+from goalroom.core.review.checks import words
 from goalroom.core.teamwork.teams import Member, Team, bad_team
 from goalroom.hosts.wiring.suggestions import suggested_check
 from goalroom.ops.teamwork.launching import Outset
@@ -31,6 +33,12 @@ def check(crew: Crew, team: Team, outset: Outset, *, supervised: bool) -> None:
         example = shlex.quote(suggested_check(place) or "CMD")
         step = f"Pass --check {example}, or --no-checks to rely on review alone."
         raise Refusal("no_checks", "With no check to run, no worker's change could be merged.", step)
+
+
+def absent_programs(place: Place, checks: Iterable[str]) -> list[str]:
+    """Those named by a path that leads nowhere. They stop no launch, since the work may create them."""
+    programs = (words(command)[0] for command in checks)
+    return [each for each in programs if os.sep in each and not shutil.which(os.path.join(place.root, each))]
 
 
 def _check_agent(place: Place, member: Member) -> None:

@@ -21,7 +21,8 @@ def command(count: int, seat: str | None) -> None:
     if len(log.events) > count:
         log.events, log.cursor = log.events[:count], log.events[count - 1].seq
     width = max((len(entry.seat) for entry in log.events), default=0)
-    show(log, "\n".join(_line(entry, width) for entry in reversed(log.events)) or "Nothing has happened yet.")
+    nothing = f"The log has nothing by {plain(seat)}." if seat else "Nothing has happened yet."
+    show(log, "\n".join(_line(entry, width) for entry in reversed(log.events)) or nothing)
 
 
 def _line(entry: Entry, width: int) -> str:

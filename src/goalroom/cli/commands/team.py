@@ -8,7 +8,7 @@ from goalroom.cli.launching import choose_job, choose_team, launch_options, name
 from goalroom.cli.team_view import goal_line, kept_lines, need_lines, seat_lines
 from goalroom.core.refusal import LATER, Refusal
 from goalroom.core.teamwork.supervision import Need
-from goalroom.core.teamwork.teams import Team
+from goalroom.core.teamwork.teams import DEFAULT_NAME, Team
 from goalroom.ops.teamwork.authority import check_is_user
 from goalroom.ops.views.why import get_waits
 from goalroom.team.crew import Crew
@@ -66,15 +66,16 @@ def down(name: str | None) -> None:
     if wants_json():
         print_json({"status": "ok", "ended": ended, "keptWorktrees": kept})
         return
-    said = f"Ended {', '.join(ended)}." if ended else f"No agent was running in the team called {crew.name}."
+    said = f"Ended {', '.join(ended)}." if ended else "No agent was running."
     click.echo("\n".join([said, *kept_lines(kept)]))
 
 
 def _need_team(crew: Crew) -> Team:
     if team := crew.view().team:
         return team
-    step = "Start it with `goalroom team up`, or pass --name."
-    raise Refusal("team_missing", f"No team called {crew.name} has been launched here.", step, LATER)
+    which = "" if crew.name == DEFAULT_NAME else f" called {crew.name}"
+    step = "Start one with `goalroom team up`. If there are several, pass --name."
+    raise Refusal("team_missing", f"No team{which} has been launched here.", step, LATER)
 
 
 def _show(crew: Crew, team: Team) -> None:

@@ -104,6 +104,8 @@ def check_job(job: Job) -> None:
     elif job.checks or job.max_tokens:
         step = "Leave it out. `goalroom check allow --required CMD` adds a check to every goal."
         raise invalid("objective", "--check and --max-tokens belong to a new objective.", step)
+    if job.checks and job.no_checks:
+        raise invalid("checks", "--check and --no-checks contradict each other.", "Leave one of them out.")
     for command in job.checks:
         check_runnable(command)
 
