@@ -7,9 +7,27 @@ from collections.abc import Iterator
 
 from benchmarks import chart, peers, rig, rows
 from benchmarks.dashboard import dashboard
-from benchmarks.rows import Row
+from benchmarks.flat import flat
+from benchmarks.row import Row
 
-ROWS = {**rows.ROWS, "dashboard": dashboard}
+ROWS = {
+    row.__name__: row
+    for row in (
+        rows.writes,
+        rows.next_task,
+        flat,
+        rows.writers,
+        rows.send,
+        rows.guard,
+        rows.board,
+        rows.cli,
+        rows.start,
+        rows.footprint,
+        rows.sizes,
+        rows.brief,
+        dashboard,
+    )
+}
 VERDICTS = {True: "yes", False: "**no**", None: ""}
 
 

@@ -5,7 +5,7 @@ from math import ceil, floor, log10
 
 from jinja2 import Template
 
-from benchmarks.rows import Row
+from benchmarks.row import Row
 
 LEFT, RIGHT = 400, 790
 

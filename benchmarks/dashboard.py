@@ -12,7 +12,7 @@ from playwright.sync_api import Page, sync_playwright
 from benchmarks import stores
 from benchmarks.interfaces import served
 from benchmarks.rig import race
-from benchmarks.rows import Row, at_most, within
+from benchmarks.row import Row, at_most, within
 from goalroom import Goalroom
 
 SAMPLES = 20
@@ -38,7 +38,8 @@ def dashboard(folder: Path) -> Iterator[Row]:
         sync_playwright() as playwright,
         playwright.chromium.launch(executable_path=shutil.which("chromium")) as browser,
     ):
-        yield from first_paint(browser.new_page(), stores.project(folder, 100), stores.aged(folder))
+        large = stores.aged(folder, "aged", lambda: stores.project(folder, 100_000))
+        yield from first_paint(browser.new_page(), stores.project(folder, 100), large)
         yield from changes(browser.new_page(), stores.project(folder, 1))
 
 

@@ -1,4 +1,4 @@
-"""One function for each kind of work. A target is a ratio within one run, since absolute times drift."""
+"""One function for each kind of work."""
 
 import itertools
 import json
@@ -9,13 +9,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 import psutil
 
 from benchmarks import interfaces, stores, tour
 from benchmarks.peers import Backlog, Hcom, TaskMaster
-from benchmarks.rig import GOALROOM, call, elapsed_ms, figure, race, run, server, timed
+from benchmarks.rig import GOALROOM, call, figure, race, run, server, timed
+from benchmarks.row import Row, at_most, faster, within
 from goalroom import Goalroom
 from goalroom.mcp.client import Client
 
@@ -23,36 +23,6 @@ SETTLE_S = 0.03
 """Time for a receiver to start waiting. It is not measured."""
 IDLE_S = 10
 CALLS = 100_000
-
-
-class Row(NamedTuple):
-    work: str
-    ours: str
-    against: str = ""
-    ratio: str = ""
-    target: str = ""
-    is_met: bool | None = None
-    ms: tuple[float, float] | None = None
-    """Ours and a peer's, for the chart."""
-
-
-def faster(work: str, ours_ms: float, peer: str, theirs_ms: float, target: float | None) -> Row:
-    ratio = theirs_ms / ours_ms
-    verdict = (f"{target}x", ratio >= target) if target else ("", None)
-    words = f"{ratio:.1f}x faster" if ratio >= 1 else f"{1 / ratio:.1f}x slower"
-    return Row(
-        work, f"{figure(ours_ms)} ms", f"{peer} {figure(theirs_ms)} ms", words, *verdict, (ours_ms, theirs_ms)
-    )
-
-
-def within(work: str, ours_ms: float, floor: str, floor_ms: float, target: float) -> Row:
-    ratio = ours_ms / floor_ms
-    against = f"{floor} {figure(floor_ms)} ms"
-    return Row(work, f"{figure(ours_ms)} ms", against, f"{ratio:.2f} of it", f"≤ {target}", ratio <= target)
-
-
-def at_most(work: str, size: float, unit: str, limit: int, against: str = "") -> Row:
-    return Row(work, f"{size:,.0f} {unit}", against, target=f"≤ {limit:,} {unit}", is_met=size <= limit)
 
 
 def writes(folder: Path) -> Iterator[Row]:
@@ -74,65 +44,6 @@ def next_task(folder: Path) -> Iterator[Row]:
     yield faster(
         "MCP next task, also taken in a synced write", ms["take"], "task-master's read", ms["theirs"], None
     )
-
-
-def _per_call_work(lead: Client, worker: Client) -> dict[str, Callable[[], float]]:
-    titles = itertools.count()
-
-    def fresh() -> str:
-        return call(lead, "add_goal_todo", title="New task")["structuredContent"]["created"][0]["todo_id"]
-
-    def on_fresh(tool: str, **arguments: object) -> Callable[[], float]:
-        def measure() -> float:
-            todo_id = fresh()
-            return elapsed_ms(lambda: call(lead, tool, todo_id=todo_id, **arguments))
-
-        return measure
-
-    def claim_and_accept() -> float:
-        todo_id = fresh()
-        attempt = call(lead, "link_goal_todo_delegation", todo_id=todo_id, agent="w0")["structuredContent"][
-            "attemptId"
-        ]
-
-        def settle() -> None:
-            claim = call(worker, "return_goal_todo_claim", expected_attempt_id=attempt, claim_text="Done")
-            echo = {"expected_attempt_id": attempt, "expected_validation_policy": "parent_review"}
-            call(
-                lead,
-                "accept_goal_todo_claim",
-                todo_id=todo_id,
-                expected_claim_hash=claim["structuredContent"]["claimHash"],
-                **echo,
-            )
-
-        return elapsed_ms(settle)
-
-    return {
-        "get_goal": timed(lambda: call(lead, "get_goal")),
-        "get_goal_todos": timed(lambda: call(lead, "get_goal_todos", cursor="50")),
-        "add_goal_todo": timed(fresh),
-        "update_goal_todo": timed(
-            lambda: call(lead, "update_goal_todo", todo_path="77", title=f"T{next(titles)}")
-        ),
-        "start_goal_todo": timed(lambda: call(lead, "start_goal_todo")),
-        "complete_goal_todo": on_fresh("complete_goal_todo"),
-        "link_goal_todo_delegation": on_fresh("link_goal_todo_delegation", agent="w0"),
-        "return and accept a claim": claim_and_accept,
-    }
-
-
-def flat(folder: Path) -> Iterator[Row]:
-    with ExitStack() as stack:
-        small, large = (
-            _per_call_work(*(stack.enter_context(server(root, seat)) for seat in ("lead", "w0")))
-            for root in (stores.project(folder, 100), stores.aged(folder))
-        )
-        for name in small:
-            ms = race({"small": small[name], "large": large[name]})
-            yield within(
-                f"100,000 TODOs, 1,000,000 events: {name}", ms["large"], "at 100 TODOs", ms["small"], 1.5
-            )
 
 
 def _write_rate(clients: list[Client], write: Callable[[Client], object], each: int) -> tuple[float, int]:
@@ -280,6 +191,13 @@ def start(folder: Path) -> Iterator[Row]:
 
         return measure
 
+    def until_written() -> float:
+        began = time.perf_counter()
+        with server(root, "lead") as lead:
+            lead.request("tools/list", {})
+            call(lead, "add_goal_todo", title="New task")
+            return (time.perf_counter() - began) * 1000
+
     def importing(first: str) -> Callable[[], float]:
         script = f"import gc, os; {first}; import mcp.server.lowlevel; os._exit(0)"
         return timed(lambda: run(sys.executable, "-c", script))
@@ -287,9 +205,13 @@ def start(folder: Path) -> Iterator[Row]:
     # The server turns the collector off while it starts, so it is also held to an import that does.
     floors = {"importing the SDK": importing("pass"), "the same, collector off,": importing("gc.disable()")}
     ours, theirs = until_listed(lambda: server(root, "lead")), until_listed(peer.server)
-    ms = race({"ours": ours, **floors, "backlog": theirs}, calls=1)
+    ms = race({"ours": ours, "written": until_written, **floors, "backlog": theirs}, calls=2)
     for floor in floors:
         yield within("MCP start, to the tool list", ms["ours"], floor, ms[floor], 1.15)
+    # The server builds the SDK's models at their first use, which leaves some of that work to the first call.
+    yield within(
+        "MCP start, to the first write", ms["written"], "importing the SDK", ms["importing the SDK"], 1.15
+    )
     yield faster("MCP start, to the tool list", ms["ours"], "Backlog.md", ms["backlog"], None)
 
 
@@ -354,9 +276,3 @@ def brief(folder: Path) -> Iterator[Row]:
     assert all(sizes)
     theirs = f"hcom {len(Hcom(folder).run('start')):,} B"
     yield at_most("Start-up brief among 200 seats, longest of three roles", max(sizes), "B", 2048, theirs)
-
-
-ROWS = {
-    row.__name__: row
-    for row in (writes, next_task, flat, writers, send, guard, board, cli, start, footprint, sizes, brief)
-}

@@ -90,11 +90,12 @@ def _repeat(root: Path, kind: str, count: int, write: Callable[[Transaction, int
                     tx.append_event("lead", kind)
 
 
-def aged(folder: Path) -> Path:
-    return kept(folder, "aged", lambda: history(project(folder, 100_000), 1_000_000))
+def aged(folder: Path, name: str, build: Callable[[], Path]) -> Path:
+    """The project, once it has a million events."""
+    return kept(folder, name, lambda: _history(build(), 1_000_000))
 
 
-def history(root: Path, events: int) -> Path:
+def _history(root: Path, events: int) -> Path:
     """Renames until the log is this long, each with its receipt."""
     with Goalroom(root, seat="lead") as lead:
         renamed, missing = (
@@ -113,6 +114,11 @@ def history(root: Path, events: int) -> Path:
 
 
 # Shapes. Each grows a project that has no TODOs, and leaves one at the path 1.
+
+
+def level(root: Path, size: int) -> None:
+    """TODOs with no parent."""
+    _add(root, size, lambda n: OPTIONAL)
 
 
 def wide(root: Path, size: int) -> None:

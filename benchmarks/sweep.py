@@ -6,21 +6,17 @@ uv run python -m benchmarks.sweep [--shape NAME]... [--interface NAME]... [--all
 import argparse
 import statistics
 import sys
-import time
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 from urllib.request import urlopen
 
 from benchmarks import interfaces, rig, stores, tour
+from benchmarks.watch import MAX_LAPS, Times, Watch
 from goalroom.ops.base import catalog
 
-MAX_LAPS = 7
-LAPS_S = 4
-"""No lap starts after this long."""
 FLAT = 1.5
 NOISE_MS = 1
 
@@ -45,44 +41,13 @@ SHAPES = {
     "untracked": Shape("50,000 untracked files", stores.untracked, 50_000, is_kept=False),
 }
 
-T = TypeVar("T")
-Times = dict[str, float]
-"""Milliseconds by operation."""
-
-
-class Watch:
-    """An operation that a lap calls several times counts as its slowest call."""
-
-    def __init__(self) -> None:
-        self._laps: list[Times] = []
-
-    def laps(self, most: int = MAX_LAPS) -> Iterator[None]:
-        deadline = time.monotonic() + LAPS_S
-        while len(self._laps) < most and time.monotonic() < deadline:
-            self._laps.append(defaultdict(float))
-            yield
-
-    def time(self, name: str, work: Callable[[], T]) -> T:
-        start, result = time.perf_counter(), work()
-        self._laps[-1][name] = max(self._laps[-1][name], (time.perf_counter() - start) * 1000)
-        return result
-
-    def medians(self) -> Times:
-        warm = self._laps[1:] or self._laps
-        return {name: statistics.median(lap[name] for lap in warm if name in lap) for name in warm[-1]}
-
 
 def timed_tour(
     kind: type[interfaces.Python], route: Callable[[tour.Act, Path], None], laps: int, root: Path
 ) -> Times:
     with ExitStack() as stack:
-        interface, watch = kind(root, stack), Watch()
-
-        def act(seat: str, name: str, /, **arguments: object) -> dict:
-            if interface.has(name):
-                return watch.time(name, partial(interface.call, seat, name, arguments))
-            return interface.in_process(seat, name, arguments)
-
+        watch = Watch()
+        act = watch.acting_through(kind(root, stack))
         for _ in watch.laps(laps):
             route(act, root)
         return watch.medians()
@@ -97,20 +62,9 @@ def operations(kind: type[interfaces.Python], root: Path) -> Times:
 
 def hooks(root: Path) -> Times:
     with interfaces.hooks(root, "w0", peers=("w1", "lead")) as session:
-        payloads = {
-            "brief": session.payload("SessionStart"),
-            "prompt": session.payload("UserPromptSubmit"),
-            "before a write": session.write("src/area0/file0.py"),
-            "after a write": session.write("src/area0/file0.py", "PostToolUse"),
-            "before rm -r": session.shell("rm -r src"),
-            "before git add -A": session.shell("git add -A"),
-            "stop": session.payload("Stop"),
-        }
         watch = Watch()
         for _ in watch.laps():
-            for name, payload in payloads.items():
-                watch.time(f"{name}, as a tool", partial(session.by_tool, payload))
-                watch.time(f"{name}, as a command", partial(session.by_command, payload))
+            watch.hooks(session)
         return watch.medians()
 
 
