@@ -10,7 +10,16 @@ from goalroom.ops.base.results import Result
 from goalroom.ops.base.session import Session
 from goalroom.ops.coordination import board, goal_room, handoff, notices, requests
 from goalroom.ops.ownership import merges, pools
-from goalroom.ops.planning import delegation, goals, resolving, returning, starting, todos
+from goalroom.ops.planning import (
+    delegation,
+    goal_views,
+    goals,
+    resolving,
+    returning,
+    starting,
+    todo_views,
+    todos,
+)
 from goalroom.ops.post import messages
 from goalroom.ops.proof import certificates, readiness
 from goalroom.ops.review import checks, completion, gate, packets, reviews
@@ -71,8 +80,8 @@ class Goalroom:
     get_goal_room = goal_room.get_goal_room
 
     create_goal = goals.create_goal
-    get_goal = goals.get_goal
-    get_goals = goals.get_goals
+    get_goal = goal_views.get_goal
+    get_goals = goal_views.get_goals
     pause_goal = goals.pause_goal
     resume_goal = goals.resume_goal
     clear_goal = goals.clear_goal
@@ -138,7 +147,7 @@ class Goalroom:
     add_goal_todos = todos.add_goal_todos
     split_goal_todo = todos.split_goal_todo
     update_goal_todo = todos.update_goal_todo
-    get_goal_todos = todos.get_goal_todos
+    get_goal_todos = todo_views.get_goal_todos
 
     export_store = upkeep.export_store
     compact_store = upkeep.compact_store

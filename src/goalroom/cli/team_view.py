@@ -11,7 +11,7 @@ from goalroom.cli.common import plain, plain_lines
 from goalroom.core.plan_text import shorten
 from goalroom.core.post.mail import render
 from goalroom.core.teamwork.supervision import Need, State
-from goalroom.ops.planning.goals import GoalView
+from goalroom.ops.planning.goal_views import GoalView
 from goalroom.team.crew import Seen
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ import click
 
 from goalroom.cli.common import plain, run
 from goalroom.core.refusal import Refusal
-from goalroom.ops.planning.todos import get_goal_todos
+from goalroom.ops.planning.todo_views import get_goal_todos
 
 
 def ref(todo: str | None) -> dict[str, Any]:

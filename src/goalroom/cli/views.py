@@ -9,8 +9,8 @@ from goalroom.cli.common import plain
 from goalroom.core.paths import listed
 from goalroom.core.planning.progress import icon, percent
 from goalroom.core.review.freshness import MEANING
-from goalroom.ops.planning.goals import Summary
-from goalroom.ops.planning.todos import TodoRow
+from goalroom.ops.planning.summary import Summary
+from goalroom.ops.planning.todo_views import TodoRow
 
 if TYPE_CHECKING:  # `goalroom todo` would otherwise load the whole gate.
     from goalroom.ops.review.gate import Gate, Status

@@ -14,7 +14,8 @@ from goalroom.core.post.mail import Mail
 from goalroom.core.refusal import LATER, Refusal
 from goalroom.core.teamwork import supervision
 from goalroom.core.teamwork.supervision import Move, Need, Tally
-from goalroom.ops.planning.goals import GoalView, pause_goal
+from goalroom.ops.planning.goal_views import GoalView
+from goalroom.ops.planning.goals import pause_goal
 from goalroom.ops.teamwork.teams import TeamView, note_move
 from goalroom.store import locks
 from goalroom.team import keeper

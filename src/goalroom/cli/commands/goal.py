@@ -9,6 +9,7 @@ from goalroom.cli.common import goal_options, json_option, on_terminal, plain, r
 from goalroom.core.settings import ACTIVATION_TEXT, Activation
 from goalroom.ops import policy
 from goalroom.ops.planning import goals
+from goalroom.ops.planning.goal_views import get_goal
 from goalroom.ops.planning.goals import GoalChanged
 from goalroom.ops.review import completion
 
@@ -78,7 +79,7 @@ def resume(reason: tuple[str, ...], turns: int | None) -> None:
 @goal_options
 def clear(yes: bool) -> None:
     """Put away the open goal, or else the latest complete one. The log keeps its history."""
-    if on_terminal() and not yes and (goal := run(goals.get_goal)).objective:
+    if on_terminal() and not yes and (goal := run(get_goal)).objective:
         click.confirm(f"Clear the unfinished goal “{plain(goal.objective)}”?", abort=True)
     result = run(goals.clear_goal)
     show(result, f"goal {result.goal_id} cleared")
@@ -115,7 +116,7 @@ def propose(summary: tuple[str, ...], evidence: tuple[str, ...]) -> None:
 @goal_options
 def complete() -> None:
     """Complete a goal whose review has passed."""
-    goal = run(goals.get_goal)
+    goal = run(get_goal)
     proposal, decision = goal.proposal_hash or "", goal.oracle_decision_hash or ""
     _show(
         run(

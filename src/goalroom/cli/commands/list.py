@@ -2,7 +2,7 @@ import click
 
 from goalroom.cli import views
 from goalroom.cli.common import json_option, plain, run, show
-from goalroom.ops.planning.goals import GoalRow, get_goals
+from goalroom.ops.planning.goal_views import GoalRow, get_goals
 
 
 @click.command("list")

@@ -102,7 +102,9 @@ def edit(todo: str, **terms: Any) -> None:
 @goal_options
 def show_one(todo: str) -> None:
     """Show one TODO in full."""
-    result = run(todos.get_goal_todos, or_latest=True, **ref(todo))
+    from goalroom.ops.planning.todo_views import get_goal_todos
+
+    result = run(get_goal_todos, or_latest=True, **ref(todo))
     show(result, views.todo_detail(result.todos[0]) if result.todos else views.NO_GOAL)
 
 

@@ -6,7 +6,7 @@ import click
 from goalroom.cli import views
 from goalroom.cli.common import goal_options, run, show, wants_json
 from goalroom.core.planning.todos import TodoStatus
-from goalroom.ops.planning.todos import TodoList, get_goal_todos
+from goalroom.ops.planning.todo_views import TodoList, get_goal_todos
 
 
 @click.command("tree")

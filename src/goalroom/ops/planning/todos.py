@@ -1,8 +1,7 @@
-"""Adding, editing and reading TODOs."""
+"""Adding and editing TODOs."""
 
 from typing import Annotated, Any
 
-import msgspec
 from msgspec import Meta, field
 
 from goalroom.core.cas import Cas
@@ -11,23 +10,22 @@ from goalroom.core.plan_text import shorten, tidy
 from goalroom.core.planning import todos
 from goalroom.core.planning.todos import CLOSED, Owner, Policy, Priority, Todo, TodoStatus
 from goalroom.core.records import replace
-from goalroom.core.refusal import Refusal, invalid
+from goalroom.core.refusal import Refusal
 from goalroom.core.review.checks import check_runnable
-from goalroom.core.seats import ANYONE, PLANNERS
+from goalroom.core.seats import PLANNERS
 from goalroom.ops.base import targets
 from goalroom.ops.base.call import Call
-from goalroom.ops.base.declare import TERSE, UNLISTED, Lines, Request, Text, mutation, query
-from goalroom.ops.base.results import Result, page_of
-from goalroom.ops.base.targets import Name, OfTodo, OnGoal, OnTodo, Scope, TodoRef, payload
-from goalroom.ops.planning.goals import Summary, Titled
+from goalroom.ops.base.declare import TERSE, UNLISTED, Lines, Request, Text, mutation
+from goalroom.ops.base.results import Result
+from goalroom.ops.base.targets import Name, OnGoal, OnTodo, Scope, TodoRef, payload
 from goalroom.ops.planning.plan import Plan
+from goalroom.ops.planning.summary import Summary, Titled
 from goalroom.ops.review import roots
 from goalroom.store.tables.goals import TODOS
 from goalroom.workspace.paths import normalise
 
 Refs = Annotated[list[Name], Meta(max_length=512)]
 _TARGET = ("goal_id", "scope", "todo_id", "todo_path", "cas")
-_ROWS_READ = 32
 
 
 class Terms(Request, kw_only=True, frozen=True):
@@ -97,9 +95,8 @@ def add_items(plan: Plan, items: list[Item]) -> Added:
         if item.depends_on:
             plan.depend(plan.tx.need(TODOS, todo.id), item.depends_on)
     first = added[0]
-    plan.tx.about = f"TODO {first.path} {shorten(first.title, 60)}" + (
-        f" and {len(added) - 1} more" * (len(added) > 1)
-    )
+    more = f" and {len(added) - 1} more" if len(added) > 1 else ""
+    plan.tx.about = f"TODO {first.path} {shorten(first.title, 60)}{more}"
     return Added([Titled(t.id, t.path, t.title) for t in added], plan.tree.revision, Summary.of(plan.tree))
 
 
@@ -198,100 +195,3 @@ def update_goal_todo(call: Call, request: UpdateTodo) -> Updated:
         new = plan.depend(new, request.depends_on)
     call.tx.about = f"TODO {old.path} {'edited' if new != old else 'unchanged'}"
     return Updated(old.id, old.path, new != old, plan.tree.revision)
-
-
-class TodoRow(TodoRef):
-    title: str
-    status: TodoStatus
-    owner: Owner
-    priority: Priority
-    required: bool
-    assignee: str | None = None
-    reason: str | None = None
-    waiting: bool = False
-    asks_user: bool = False
-    unverified: bool = False
-    depends_on: tuple[str, ...] = field(default=(), name="depends_on")
-    acceptance_criteria: tuple[str, ...] = field(default=(), name="acceptance_criteria")
-    validation_commands: tuple[str, ...] = field(default=(), name="validation_commands")
-    evidence_refs: tuple[str, ...] = field(default=(), name="evidence_refs")
-    paths: tuple[str, ...] = ()
-    attempt_id: str | None = None
-
-    @classmethod
-    def brief(cls, todo: Todo) -> "TodoRow":
-        row = cls(
-            todo.id,
-            todo.path,
-            shorten(todo.title, 200),
-            todo.status,
-            todo.owner,
-            todo.priority,
-            todo.required,
-        )
-        row.assignee, row.reason = todo.holder, todo.reason.code if todo.reason else None
-        row.waiting = todo.is_open and todo.waiting > 0
-        row.asks_user, row.unverified = todo.asks_user, todo.unverified
-        return row
-
-    @classmethod
-    def whole(cls, todo: Todo) -> "TodoRow":
-        row = cls.brief(todo)
-        row.title, row.depends_on, row.paths = todo.title, todo.depends_on, todo.paths
-        row.acceptance_criteria, row.evidence_refs = todo.acceptance_criteria, todo.evidence_refs
-        row.validation_commands, row.attempt_id = todo.validation_commands, todo.attempt_id
-        return row
-
-
-class TodoList(Result):
-    goal_id: str | None = None
-    todos_revision: int | None = None
-    total: int | None = None
-    summary: Summary | None = None
-    todos: list[TodoRow] | None = None
-    cursor: str | None = None
-
-    def line(self) -> str:
-        if self.todos is None:
-            return "No goal is open."
-        if len(self.todos) == 1:
-            return msgspec.json.encode(self.todos[0]).decode()
-        lines = [f"{row.todo_path} [{row.status}] {row.title}" for row in self.todos] or ["(no todos)"]
-        return "\n".join([*lines, f"more: cursor={self.cursor}"] if self.cursor else lines)
-
-
-class GetTodos(OfTodo, frozen=True):
-    status: Annotated[TodoStatus, TERSE] | None = None
-    cursor: Name | None = None
-    or_latest: Annotated[bool, UNLISTED] = False
-    """With no open goal, show the latest complete one."""
-
-
-@query(GetTodos, ANYONE)
-def get_goal_todos(call: Call, request: GetTodos) -> TodoList:
-    """A page of TODOs, or one in full."""
-    goal = (targets.latest_goal if request.or_latest else targets.find_goal)(call, request)
-    if goal is None:
-        return TodoList(status="no_goal")
-    tree = targets.tree_of(call, goal)
-    listing = TodoList(goal.id, tree.revision, tree.total, Summary.of(tree))
-    if targets.names_todo(request):
-        listing.todos = [TodoRow.whole(targets.need_todo(call, goal, request))]
-        return listing
-    if request.cursor and not request.cursor.replace(".", "").isdecimal():
-        raise invalid("cursor", "The cursor is not one that a page gave.", "Leave it out to start again.")
-    after = todos.position_of(request.cursor) if request.cursor else ""
-    where, status = (" AND status = ?", [request.status]) if request.status else ("", [])
-    found = call.tx.find(
-        TODOS,
-        f"goal_id = ? AND position > ?{where}",
-        goal.id,
-        after,
-        *status,
-        order="position",
-        limit=_ROWS_READ,
-    )
-    rows = [TodoRow.brief(todo) for todo in found]
-    listing.todos = rows[: min(page_of(rows), _ROWS_READ - 1)]
-    listing.cursor = listing.todos[-1].todo_path if len(listing.todos) < len(rows) else None
-    return listing

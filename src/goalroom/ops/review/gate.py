@@ -11,7 +11,7 @@ from goalroom.ops.base.call import Call
 from goalroom.ops.base.declare import Request, query
 from goalroom.ops.base.results import Part, Result
 from goalroom.ops.base.targets import OfGoal
-from goalroom.ops.planning.goals import GoalView, view_goal
+from goalroom.ops.planning.goal_views import GoalView, view_goal
 from goalroom.ops.review import obstacles, verifying
 from goalroom.ops.review.obstacles import Blocker
 from goalroom.ops.review.verifying import CheckView

@@ -10,7 +10,8 @@ from goalroom.core.refusal import Refusal
 from goalroom.core.teamwork.teams import Job, Member, Team, check_job
 from goalroom.ops.base.session import Session
 from goalroom.ops.ownership.pools import plan_pool
-from goalroom.ops.planning.goals import GoalView, assign_goal, create_goal, resume_goal
+from goalroom.ops.planning.goal_views import GoalView
+from goalroom.ops.planning.goals import assign_goal, create_goal, resume_goal
 from goalroom.ops.policy import Policy, allow_check, get_policy, waive
 from goalroom.ops.teamwork.authority import check_is_user
 from goalroom.ops.teamwork.teams import get_team

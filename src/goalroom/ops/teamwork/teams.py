@@ -23,7 +23,7 @@ from goalroom.ops.base.session import need_seat
 from goalroom.ops.base.targets import Name, OfGoal
 from goalroom.ops.coordination import waits
 from goalroom.ops.ownership import owning
-from goalroom.ops.planning.goals import GoalView, view_goal
+from goalroom.ops.planning.goal_views import GoalView, view_goal
 from goalroom.ops.review.oracles import oracles_of
 from goalroom.ops.views.history import Entry
 from goalroom.store.tables.goals import TODOS

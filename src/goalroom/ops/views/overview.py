@@ -22,8 +22,8 @@ from goalroom.ops.coordination import board, waits
 from goalroom.ops.coordination.board import Board
 from goalroom.ops.ownership import merges
 from goalroom.ops.ownership.merges import PoolView
-from goalroom.ops.planning.goals import GoalView, view_goal
-from goalroom.ops.planning.todos import TodoRow
+from goalroom.ops.planning.goal_views import GoalView, view_goal
+from goalroom.ops.planning.todo_views import TodoRow
 from goalroom.ops.review import roots
 from goalroom.ops.review.gate import Gate, gate_of
 from goalroom.ops.views import attention, roll
