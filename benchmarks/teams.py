@@ -100,8 +100,8 @@ def measure(folder: Path, workers: int, todos: int) -> list[tuple[str, str, str]
     def timed(label: str, seconds: float) -> tuple[str, str, str]:
         return label, f"{seconds:.1f} s", f"{seconds / todos * 1000:.0f} ms"
 
-    def sized(label: str, size: int, unit: str) -> tuple[str, str, str]:
-        return label, f"{size / {'KB': 1e3, 'MB': 1e6}[unit]:,.0f} {unit}", f"{size / todos / 1e3:,.1f} KB"
+    def sized(label: str, size: int) -> tuple[str, str, str]:
+        return label, f"{size / 1e3:,.0f} KB", f"{size / todos / 1e3:,.1f} KB"
 
     lead_started = (folder / "notes/lead.start").stat().st_mtime
     interventions = sum(word in ("nudge", "restart") for word in (folder / "progress").read_text().split())
@@ -110,9 +110,9 @@ def measure(folder: Path, workers: int, todos: int) -> list[tuple[str, str, str]
         timed("Wall time, from then to the end", ended - lead_started),
         timed("CPU of Goalroom, with its git and checks", cpu_of_children() - cpu_before - cpu_of("agents")),
         timed("CPU of the supervisor, within that", cpu_of("supervisor")),
-        *(sized(f"Peak memory of the {part}", peak_bytes[part], "MB") for part in PARTS.values()),
-        sized("Sent to models: kickoffs, tool lists, results and mail", bytes_to("*"), "KB"),
-        sized("Sent to the lead, within that", bytes_to("lead"), "KB"),
+        *((f"Peak memory of the {part}", f"{peak_bytes[part] / 1e6:,.0f} MB", "") for part in PARTS.values()),
+        sized("Sent to models: kickoffs, tool lists, results and mail", bytes_to("*")),
+        sized("Sent to the lead, within that", bytes_to("lead")),
         ("Nudges and restarts", str(interventions), ""),
     ]
 
