@@ -73,15 +73,17 @@ def test_a_holder_that_starts_after_a_crash_restores_the_ledgers(local):
     until(lambda: (local.ledger("messages"), local.ledger("status")) == before)
 
 
-def test_a_planted_row_is_found_and_a_rewrite_removes_it(local):
+def test_a_planted_row_is_found_and_deleting_the_file_removes_it(local):
     lead, ann = local.hold("lead", "ann")
     converse(lead, ann)
     store, file = lead.session.store, local.project.state / "coms" / "status.jsonl"
     assert ledgers.departures(store, str(file.parent)) == []
     file.write_text(file.read_text().replace('"seq":2,', '"seq":2,"body":"planted",'))
     assert ledgers.departures(store, str(file.parent)) == [str(file)]
-    ledgers.catch_up(store, str(file.parent), rewrite=True)
-    assert "planted" not in file.read_text()
+    file.unlink()
+    converse(lead, ann)
+    assert ledgers.departures(store, str(file.parent)) == []
+    assert [row["seq"] for row in local.ledger("status")] == list(range(1, 11))
 
 
 def test_writers_in_several_processes_leave_every_step_once_and_in_order(office):

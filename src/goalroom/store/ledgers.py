@@ -1,17 +1,15 @@
 """messages.jsonl and status.jsonl. They are views of the store, so they need no sync of their own."""
 
-import fcntl
 import os
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from collections.abc import Callable
 from typing import Any, BinaryIO, NamedTuple
 
 import msgspec
 
 from goalroom.core.hashing import text_hash
 from goalroom.core.post.messages import Message, Step
-from goalroom.store.locks import open_private
+from goalroom.store.locks import open_locked
 from goalroom.store.store import Store
 from goalroom.store.tables.messages import MESSAGES
 from goalroom.store.times import timestamp
@@ -48,36 +46,44 @@ class _Ledger(NamedTuple):
     """The steps of a message that get a line."""
     fields: Callable[[Message, Step], dict[str, Any]]
 
-    def lines(self, message: Message) -> Iterator[tuple[int, bytes]]:
-        for step in message.steps[self.steps]:
-            row = {
-                "schema": self.schema,
-                "seq": step.seq,
-                "timestamp": timestamp(step.at),
-                "msgId": message.id,
-                "sender": message.sender,
-                "receiver": message.receiver,
-                "status": step.status,
-                **{name: value for name, value in self.fields(message, step).items() if value is not None},
-                "bodyStored": False,
-            }
-            yield step.seq, msgspec.json.encode(row) + b"\n"
+    def line(self, message: Message, step: Step) -> bytes:
+        row = {
+            "schema": self.schema,
+            "seq": step.seq,
+            "timestamp": timestamp(step.at),
+            "msgId": message.id,
+            "sender": message.sender,
+            "receiver": message.receiver,
+            "status": step.status,
+            **{name: value for name, value in self.fields(message, step).items() if value is not None},
+            "bodyStored": False,
+        }
+        return msgspec.json.encode(row) + b"\n"
 
     def after(self, tx: Transaction, seq: int) -> bytes:
-        lines = (line for message in tx.find(MESSAGES, "last_seq > ?", seq) for line in self.lines(message))
-        return b"".join(line for number, line in sorted(lines) if number > seq)
+        lines = {
+            step.seq: self.line(message, step)
+            for message in tx.find(MESSAGES, "last_seq > ?", seq)
+            for step in message.steps[self.steps]
+            if step.seq > seq
+        }
+        return b"".join(lines[number] for number in sorted(lines))
 
     def position(self, tx: Transaction, line: bytes) -> int | None:
         """The step that this line records, if it is exactly what the store would write."""
         try:
-            message = tx.get(MESSAGES, msgspec.json.decode(line, type=_Row).msg_id)
+            row = msgspec.json.decode(line, type=_Row)
         except (msgspec.DecodeError, UnicodeError, RecursionError):
             return None
-        return next((seq for seq, ours in self.lines(message) if ours == line), None) if message else None
+        if not (message := tx.get(MESSAGES, row.msg_id)):
+            return None
+        ours = (self.line(message, step) for step in message.steps[self.steps] if step.seq == row.seq)
+        return row.seq if line in ours else None
 
 
 class _Row(msgspec.Struct, rename="camel"):
     msg_id: str
+    seq: int
 
 
 _LEDGERS = (
@@ -87,18 +93,17 @@ _LEDGERS = (
 FILES = tuple(ledger.file for ledger in _LEDGERS)
 
 
-def catch_up(store: Store, folder: str, *, rewrite: bool = False) -> None:
+def catch_up(store: Store, folder: str) -> None:
     """Append what is missing. A file that does not end as the store says is written again."""
-    with ExitStack() as stack:
-        files = [stack.enter_context(_locked(os.path.join(folder, name))) for name in FILES]
-        tx = stack.enter_context(store.read())  # After the locks, so that no file is ahead of this view.
-        for ledger, file in zip(_LEDGERS, files, strict=True):
-            file.seek(max(file.seek(0, os.SEEK_END) - _TAIL_BYTES, 0))
-            tail = file.read().splitlines(keepends=True)
-            seq = ledger.position(tx, tail[-1]) if tail and not rewrite else None
+    paths = [f"{folder}/{name}" for name in FILES]
+    # The locks come first, so that no file is ahead of this view of the store.
+    with _locked(paths[0]) as messages, _locked(paths[1]) as status, store.read() as tx:
+        for ledger, path, file in zip(_LEDGERS, paths, (messages, status), strict=True):
+            seq = ledger.position(tx, _last_line(file))
             if seq is None:
-                _empty(file, os.path.join(folder, ledger.file))
-            file.write(ledger.after(tx, seq or 0))
+                _empty(file, path)
+            if missing := ledger.after(tx, seq or 0):
+                file.write(missing)
 
 
 def departures(store: Store, folder: str) -> list[str]:
@@ -113,9 +118,14 @@ def departures(store: Store, folder: str) -> list[str]:
 
 
 def _locked(path: str) -> BinaryIO:
-    file = os.fdopen(open_private(path), "r+b")
-    fcntl.flock(file, fcntl.LOCK_EX)
-    return file
+    return open(open_locked(path), "r+b", buffering=0)
+
+
+def _last_line(file: BinaryIO) -> bytes:
+    """Leaves the file at its end."""
+    size = file.seek(0, os.SEEK_END)
+    tail = os.pread(file.fileno(), _TAIL_BYTES, max(size - _TAIL_BYTES, 0))
+    return tail[tail.rfind(b"\n", 0, -1) + 1 :]
 
 
 def _empty(file: BinaryIO, path: str) -> None:

@@ -172,7 +172,7 @@ class Endpoint:
         self._steps.append((message, "accepted"))
         if message.urgency != "force":  # Force is on record before anything acts on it.
             self._queue(message, mail)
-            if self.inbox.waiters:
+            if self.inbox.waiters and mail.rouse != "never":
                 time.sleep(HEAD_START_S)
         try:
             self.flush()

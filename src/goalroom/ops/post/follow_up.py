@@ -43,8 +43,7 @@ class FollowUp:
         for message in left:
             if message.expires_at > now:
                 self._timers.set(("inherit", message.id), 0, partial(self._inherit, message, now))
-        self._sweep_at(now, now)
-        self._timers.set("ledgers", 0, self._recorder.update_ledgers)
+        self._sweep_at(now, now)  # Like any write, it also makes the ledgers whole.
 
     def _remind(self, message: Message, text: str | None, due: int) -> None:
         endpoint = self._endpoint
