@@ -56,7 +56,7 @@ MAX_TTL_MS = 7 * 24 * 3600 * 1000
 MAX_OPEN_PER_REQUESTER = 32
 
 # No spaces: a stored label must not become a place to keep prose.
-_LABEL = re.compile(r"[A-Za-z0-9_](?:[A-Za-z0-9._-]{0,78}[A-Za-z0-9_])?")
+_LABEL = r"[A-Za-z0-9_](?:[A-Za-z0-9._-]{0,78}[A-Za-z0-9_])?"
 
 
 class PostFields(Record, frozen=True, rename="camel"):
@@ -133,7 +133,7 @@ class Request(Record, frozen=True):
 
 
 def is_label(text: str) -> bool:
-    return _LABEL.fullmatch(text) is not None and ".." not in text
+    return re.fullmatch(_LABEL, text) is not None and ".." not in text
 
 
 def label(parameter: str, text: str | None) -> str | None:

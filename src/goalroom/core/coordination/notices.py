@@ -53,7 +53,7 @@ class Header(NamedTuple):
 
 
 _LABELS = ("Project", "Kind", "Sender", "Recipient", "Boundary", "Effect")
-_SHAPE = re.compile(re.escape(BANNER) + "".join(f"\n{label}: (.+)" for label in _LABELS))
+_SHAPE = re.escape(BANNER) + "".join(f"\n{label}: (.+)" for label in _LABELS)
 
 
 def render(header: Header, effect: str) -> str:
@@ -63,7 +63,7 @@ def render(header: Header, effect: str) -> str:
 
 def read_header(text: str) -> Header | None:
     """The header of a text that is exactly one notice."""
-    match = _SHAPE.fullmatch(text)
+    match = re.fullmatch(_SHAPE, text)
     return Header(*match.groups()[:-1]) if match and all(map(is_one_line, match.groups())) else None
 
 

@@ -44,11 +44,11 @@ REQUIRED = dict.fromkeys(GOVERNED, _COMMON) | {
     )
 }
 
-_BULLET = re.compile(r"(?:[\s>\ufeff]|(?:[-*+•]|#+|\d{1,3}[.)])\s)*+")
-_PAIR = re.compile(r"([^:=]{1,40})[:=](?:\*\*(?=\s))?(.*)")
-_OTHER_LABEL = re.compile(r"[\w *-]{1,40}:(?:[\s*]|$)")
-_COLOUR = re.compile(r"\x1b\[[\d;]*m")
-_SEPARATOR = re.compile(r"[,;]|\s\|\s")
+_BULLET = r"(?:[\s>\ufeff]|(?:[-*+•]|#+|\d{1,3}[.)])\s)*+"
+_PAIR = r"([^:=]{1,40})[:=](?:\*\*(?=\s))?(.*)"
+_OTHER_LABEL = r"[\w *-]{1,40}:(?:[\s*]|$)"
+_COLOUR = r"\x1b\[[\d;]*m"
+_SEPARATOR = r"[,;]|\s\|\s"
 
 
 class Block(NamedTuple):
@@ -85,7 +85,7 @@ def parse(text: str) -> list[Block | Fault]:
         raise invalid(
             "transient_text", f"The text is over {MAX_TEXT_CHARS} characters.", "Pass only the blocks."
         )
-    lines = _COLOUR.sub("", text).replace("\xa0", " ").splitlines()
+    lines = re.sub(_COLOUR, "", text).replace("\xa0", " ").splitlines()
     groups = list(_groups(_read(number, line) for number, line in enumerate(lines, 1)))
     if len(groups) > MAX_BLOCKS:
         raise invalid("transient_text", f"The text has over {MAX_BLOCKS} blocks.", "Pass fewer at a time.")
@@ -93,9 +93,9 @@ def parse(text: str) -> list[Block | Fault]:
 
 
 def _read(number: int, line: str) -> _Line:
-    lead = match.end() if (match := _BULLET.match(line)) else 0
+    lead = match.end() if (match := re.match(_BULLET, line)) else 0
     rest = line[lead:].rstrip()
-    if (pair := _PAIR.fullmatch(rest)) and (name := _LABELS.get(re.sub("[^a-z]", "", pair[1].lower()))):
+    if (pair := re.fullmatch(_PAIR, rest)) and (name := _LABELS.get(re.sub("[^a-z]", "", pair[1].lower()))):
         return _Line(number, name, pair[2].strip())
     heading = _bare(rest.rstrip(":")).strip("*")
     if heading.lower().endswith(".v1") and kind_named(heading) in GOVERNED:
@@ -171,7 +171,7 @@ def _items(lines: list[_Line], index: int) -> tuple[str, ...]:
     parts, gap = [lines[index].value], False
     for line in lines[index + 1 :]:
         is_prose = gap and line.value and not line.bulleted and any(parts)
-        if line.label or is_prose or _OTHER_LABEL.match(line.value):
+        if line.label or is_prose or re.match(_OTHER_LABEL, line.value):
             break
         gap = not line.value
         parts.append(line.value)
@@ -180,7 +180,7 @@ def _items(lines: list[_Line], index: int) -> tuple[str, ...]:
         part[1:-1] if re.fullmatch(r"""\[(?:\s*["'].*|[^\[\]]*,[^\[\]]*|)\]""", part) else part
         for part in parts
     ]
-    items = (_bare(item) for part in parts for item in _SEPARATOR.split(part))
+    items = (_bare(item) for part in parts for item in re.split(_SEPARATOR, part))
     return tuple(dict.fromkeys(item for item in items if item and item.lower() not in ("none", "n/a")))
 
 

@@ -21,8 +21,8 @@ _ASKS: dict[Expects, str] = {
     "required": " You must answer with zpeer_reply.",
 }
 # Control and direction characters could redraw a terminal; hosts frame their own words with such tags.
-_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\U000e0000-\U000e007f]")
-_HOST_TAG = re.compile(r"(?i)<(?=/?(?:[a-z]+[-_:][a-z]|(?:system|user|human|assistant|developer)\b)|\|)")
+_UNPRINTABLE = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\U000e0000-\U000e007f]"
+_HOST_TAG = r"(?i)<(?=/?(?:[a-z]+[-_:][a-z]|(?:system|user|human|assistant|developer)\b)|\|)"
 
 
 class Mail(Struct, frozen=True, omit_defaults=True, rename="camel"):
@@ -110,8 +110,8 @@ def render(mails: Iterable[Mail]) -> str:
 
 def quote(text: str) -> str:
     """Every line gets a mark that a label never has, so no text can pass for a label."""
-    lines = (_UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], line) for line in text.splitlines())
-    return _HOST_TAG.sub("&lt;", "\n".join(f"> {line}" for line in lines))
+    lines = (re.sub(_UNPRINTABLE, lambda found: ascii(found[0])[1:-1], line) for line in text.splitlines())
+    return re.sub(_HOST_TAG, "&lt;", "\n".join(f"> {line}" for line in lines))
 
 
 def _text(mail: Mail) -> str:
