@@ -1,5 +1,6 @@
 """Work to do later, on one thread that sleeps until the next piece is due."""
 
+import sys
 import threading
 import time
 from collections.abc import Callable, Hashable
@@ -52,6 +53,8 @@ class Timers:
             except Refusal as refusal:
                 if refusal.retry == "after_context_change":
                     self.set(key, RETRY_S, work)
+            except Exception as error:  # Later deadlines still count. The error's words could quote a body.
+                print(f"Goalroom: timed work failed with {type(error).__name__}.", file=sys.stderr)
 
     def _next(self) -> tuple[Hashable, Callable[[], object]] | None:
         with self._changed:

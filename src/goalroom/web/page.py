@@ -8,7 +8,7 @@ from typing import get_args
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from goalroom.core.coordination.goal_room import Command
+from goalroom.core.coordination.goal_room import MAX_BODY_CHARS, Command
 from goalroom.core.printable import plain
 from goalroom.core.refusal import Refusal
 from goalroom.core.seats import LEADERS
@@ -60,6 +60,7 @@ _templates.globals.update(
     script=_SCRIPT,
     drawing=drawing,
     commands=get_args(Command),
+    max_reason=MAX_BODY_CHARS,
     leaders=LEADERS,
     phase_of={status: phase for phase, statuses in PHASES.items() for status in statuses},
 )
