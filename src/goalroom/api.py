@@ -9,7 +9,7 @@ from goalroom.ops import policy, seats, upkeep
 from goalroom.ops.base.results import Result
 from goalroom.ops.base.session import Session
 from goalroom.ops.coordination import board, goal_room, handoff, notices, requests
-from goalroom.ops.ownership import merges, pools
+from goalroom.ops.ownership import deciding, pools, queue, submitting
 from goalroom.ops.planning import (
     delegation,
     goal_views,
@@ -93,9 +93,9 @@ class Goalroom:
     get_log = history.get_log
     get_stats = history.get_stats
 
-    submit_merge = merges.submit_merge
-    decide_merge = merges.decide_merge
-    get_pool = merges.get_pool
+    submit_merge = submitting.submit_merge
+    decide_merge = deciding.decide_merge
+    get_pool = queue.get_pool
 
     zpeer_ask = messages.zpeer_ask
     zpeer_reply = messages.zpeer_reply

@@ -13,7 +13,7 @@ from goalroom.core.teamwork import supervision
 from goalroom.live import nats_url
 from goalroom.live.wire import Answer
 from goalroom.ops.coordination import requests
-from goalroom.ops.ownership import merges
+from goalroom.ops.ownership import deciding
 from goalroom.ops.post import auto_replies, outbox
 from goalroom.ops.post.endpoint import Endpoint
 from goalroom.ops.post.post import Post
@@ -188,7 +188,7 @@ BREAKS = [
     ("owned_paths_guarded", "was allowed", Standing, "check_write", giving(None)),
     ("owned_paths_guarded", "Handing in", pools, "check_owned", giving(None)),
     ("workers_cannot_merge", "git merge", Standing, "check_git", giving(None)),
-    ("workers_cannot_merge", "decision", merges.decide_merge, "roles", lambda roles: roles | {"worker"}),
+    ("workers_cannot_merge", "decision", deciding.decide_merge, "roles", lambda roles: roles | {"worker"}),
     ("commands_are_proposals", "for a worker", requests, "LEADERS", lambda roles: roles | {"worker"}),
     ("commands_are_proposals", "by itself", requests, "open_request", pausing),
     ("network_guarded", "no TLS", nats_url, "check_policy", skipping("network_tls_required")),

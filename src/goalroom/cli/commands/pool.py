@@ -4,8 +4,8 @@ import click
 
 from goalroom.cli.common import as_option, goal_options, json_option, plain, run, show
 from goalroom.core.ownership.merges import Decision
-from goalroom.ops.ownership import merges, pools
-from goalroom.ops.ownership.merges import PoolView
+from goalroom.ops.ownership import deciding, pools, queue
+from goalroom.ops.ownership.queue import PoolView
 
 _COLOURS = {
     "approved": "green",
@@ -56,7 +56,7 @@ def _add_decision(decision: Decision, help: str) -> None:
     @click.option("--reason", required=decision == "reject", help="Passed on live, and never stored.")
     @goal_options
     def decide(candidate: str | None, reason: str | None) -> None:
-        decided = run(merges.decide_merge, decision=decision, candidate_id=candidate, reason=reason)
+        decided = run(deciding.decide_merge, decision=decision, candidate_id=candidate, reason=reason)
         show(decided, f"{', '.join(decided.merged) or candidate} {decided.state}")
 
 
@@ -65,9 +65,9 @@ for _decision, _help in _DECISIONS.items():
 
 
 def _show_pool(candidate: str | None) -> None:
-    view = run(merges.get_pool, candidate_id=candidate)
+    view = run(queue.get_pool, candidate_id=candidate)
     while view.cursor:
-        page = run(merges.get_pool, candidate_id=candidate, cursor=view.cursor)
+        page = run(queue.get_pool, candidate_id=candidate, cursor=view.cursor)
         view.queue += [] if candidate else page.queue
         view.assignments += page.assignments
         view.checks += page.checks

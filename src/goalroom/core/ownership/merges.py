@@ -17,16 +17,17 @@ Decision = Literal["approve", "reject", "needs_oracle", "apply", "pass", "fail"]
 
 PENDING: tuple[Status, ...] = ("queued", "needs_oracle", "approved")
 RETURNED: tuple[Status, ...] = ("conflict", "failed")
+OPEN = (*PENDING, *RETURNED)
 ORACLE_DECISIONS: tuple[Decision, ...] = ("pass", "fail")
 
 # A decision applies to a candidate in one of these states, and leads to the last. A returned candidate
 # can be approved again, since it may pass beside another.
 TRANSITIONS: dict[Decision, tuple[tuple[Status, ...], Status]] = {
-    "approve": ((*PENDING, *RETURNED), "approved"),
-    "reject": ((*PENDING, *RETURNED, "rejected"), "rejected"),
-    "needs_oracle": ((*PENDING, *RETURNED), "needs_oracle"),
+    "approve": (OPEN, "approved"),
+    "reject": ((*OPEN, "rejected"), "rejected"),
+    "needs_oracle": (OPEN, "needs_oracle"),
     "pass": (("queued", "needs_oracle"), "queued"),
-    "fail": ((*PENDING, *RETURNED), "rejected"),
+    "fail": (OPEN, "rejected"),
     "apply": (("approved",), "merged"),
 }
 WAY_ON: dict[Status, str] = {

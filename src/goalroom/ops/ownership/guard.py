@@ -1,6 +1,5 @@
 """The write guard, which a host's hook asks before each tool call and tells after it."""
 
-import os
 import time
 from itertools import chain
 
@@ -14,6 +13,8 @@ from goalroom.ops.base.session import Session
 from goalroom.ops.ownership.company import Company
 from goalroom.store.tables.goals import EDITS
 from goalroom.store.tables.guard import CAUTIONS
+from goalroom.workspace.paths import relative
+from goalroom.workspace.place import Place
 from goalroom.workspace.writes.located import Located, read_use
 
 _MAX_IN_FLIGHT = 256
@@ -73,18 +74,17 @@ def _trespass(company: Company, located: Located) -> Verdict | None:
         map(standing.check_write, located.touches),
         (standing.check_worktrees(write.path) for write in located.effects.writes if write.whole),
         (standing.check_git(tree.root, act) for tree, act in located.acts),
-        (_as_pool_parent(company, tree.root, act) for tree, act in located.acts),
+        (_as_pool_parent(company, tree, act) for tree, act in located.acts),
     )
     return next(filter(None, denials), None)
 
 
-def _as_pool_parent(company: Company, root: str, act: GitAct) -> Verdict | None:
-    if not company.leads_pool_in(root):
+def _as_pool_parent(company: Company, tree: Place, act: GitAct) -> Verdict | None:
+    if not company.leads_pool_in(tree.root):
         return None
-    named = [os.path.relpath(os.path.join(act.cwd, pathspec), root) for pathspec in act.pathspecs]
-    return guard.check_main_workspace(
-        act, bool(named) and all(company.has_edited(root, path) for path in named)
-    )
+    named = [relative(tree, pathspec, act.cwd, follow=False) for pathspec in act.pathspecs]
+    is_own = [path is not None and company.has_edited(tree.root, path) for path in named]
+    return guard.check_main_workspace(act, names_only_own_edits=bool(named) and all(is_own))
 
 
 def _git_harm(company: Company, located: Located) -> Verdict | None:

@@ -20,8 +20,8 @@ from goalroom.ops.base.results import Part, Result
 from goalroom.ops.base.targets import OfGoal
 from goalroom.ops.coordination import board, waits
 from goalroom.ops.coordination.board import Board
-from goalroom.ops.ownership import merges
-from goalroom.ops.ownership.merges import PoolView
+from goalroom.ops.ownership import queue
+from goalroom.ops.ownership.queue import PoolView
 from goalroom.ops.planning.goal_views import GoalView, view_goal
 from goalroom.ops.planning.todo_views import TodoRow
 from goalroom.ops.review import roots
@@ -149,7 +149,7 @@ def _for_a_person(wait: Wait) -> Wait:
 
 def _progress(call: Call, goal: Goal) -> Progress:
     gate, tree = gate_of(call, goal), targets.tree_of(call, goal)
-    pool = merges.get_pool.handler(call, merges.GetPool(goal_id=goal.id))
+    pool = queue.get_pool.handler(call, queue.GetPool(goal_id=goal.id))
     binding = goal.binding if goal.status == "ready_for_oracle" else None
     is_here = binding and not roots.commit_at(binding.root) and os.path.isdir(binding.root)
     return Progress(

@@ -1,92 +1,61 @@
-"""A dry run of a shell command that keeps only what it would write."""
+"""A dry run of a shell command that keeps only what it would write.
+
+This module follows statements; `expansion` works out their words, and `running` what each program does.
+"""
 
 import os
-import re
-import shlex
-import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from itertools import takewhile
 
 from tree_sitter import Node
 
-from goalroom.core.ownership.effects import Effects, GitAct, Write
-from goalroom.workspace.place import locate
-from goalroom.workspace.writes import git, words
-from goalroom.workspace.writes.options import split
-from goalroom.workspace.writes.programs import WRAPPERS, WRITERS, read_input, writes_of
+from goalroom.core.ownership.effects import Effects
+from goalroom.workspace.writes import expansion, running, words
+from goalroom.workspace.writes.findings import Findings, TooMuch
+from goalroom.workspace.writes.programs import read_input
 from goalroom.workspace.writes.syntax import REDIRECTS, Script, Step, longest_pipeline, steps
 from goalroom.workspace.writes.words import UNKNOWN
 
 MAX_COMMAND_CHARS = 500_000
-MAX_CPU_S = 0.5
-MAX_DEPTH = 40
 MAX_PIPELINE = 1000
-MAX_STEPS = 20_000
-_MAX_XARGS_CHARS = 10_000
 
-_SHELLS = ("sh", "bash", "zsh", "dash", "ksh")
 _OUTPUT_OPERATORS = (">", ">>", ">|", "&>", "&>>", ">&")
 _SUBSTITUTIONS = ("command_substitution", "process_substitution")
 _PIPES = ("|", "|&")
-_VARIABLE = re.compile(r"\$(\w+|@)|\$\{(\w+|@)\}")
-_ASSIGNMENT = re.compile(r"\w+=")
-_WRITING_PROGRAMS = {name.split()[0] for name in (*WRITERS, *WRAPPERS)}
 
 
 def read_command(command: str, cwd: str) -> Effects:
-    found = _Found()
+    found = Findings()
     try:
-        _Shell(found, cwd, {"HOME": os.path.expanduser("~")}).source(command)
+        Shell(found, cwd, {"HOME": os.path.expanduser("~")}).source(command)
         complete = True
-    except _TooMuch:
+    except TooMuch:
         complete = False
     return Effects(
         list(dict.fromkeys(found.writes)), list(dict.fromkeys(found.git)), complete, found.reports_hook
     )
 
 
-class _TooMuch(Exception):
-    pass
-
-
 @dataclass
-class _Found:
-    writes: list[Write] = field(default_factory=list)
-    git: list[GitAct] = field(default_factory=list)
-    folders: set[str] = field(default_factory=set)
-    """Made by the command itself, so a `cd` into one will succeed."""
-    reports_hook: bool = False
-    steps: int = 0
-    depth: int = 0
-    started: float = field(default_factory=time.thread_time)
-
-    def is_out_of_time(self) -> bool:
-        return time.thread_time() - self.started > MAX_CPU_S
-
-    def spend(self, steps: int) -> None:
-        self.steps += steps
-        if self.steps > MAX_STEPS or self.depth > MAX_DEPTH or self.is_out_of_time():
-            raise _TooMuch
-
-
-@dataclass
-class _Shell:
+class Shell:
     """Each way of running something takes its standard input and returns its output, or UNKNOWN."""
 
-    found: _Found
+    found: Findings
     cwd: str
     variables: dict[str, str]
     functions: dict[str, tuple[Script, Node]] = field(default_factory=dict)
     pushed: tuple[str, ...] = ()
     arguments: tuple[str, ...] = (UNKNOWN,)
 
-    def fork(self) -> "_Shell":
+    def fork(self) -> "Shell":
         return replace(self, variables=dict(self.variables), functions=dict(self.functions))
+
+    def start_another(self, arguments: tuple[str, ...]) -> "Shell":
+        return Shell(self.found, self.cwd, {"HOME": expansion.variable(self, "HOME")}, arguments=arguments)
 
     def parse(self, text: str) -> Script:
         if len(text) > MAX_COMMAND_CHARS or longest_pipeline(text) > MAX_PIPELINE:
-            raise _TooMuch
+            raise TooMuch
         self.found.spend(len(text) // 100)
         # What was unknown in the outer shell is an unset variable in this one.
         return Script(text.replace(UNKNOWN, "${_unknown}"), self.found.is_out_of_time)
@@ -95,12 +64,10 @@ class _Shell:
         script = self.parse(text)
         return self.run(script, script.root, stdin)
 
-    # Statements
-
     def run(self, script: Script, node: Node, stdin: str = UNKNOWN) -> str:
         self.found.depth += 1
         self.found.spend(1)
-        output = _STATEMENTS.get(node.type, _Shell.look_inside)(self, script, node, stdin)
+        output = _STATEMENTS.get(node.type, Shell.look_inside)(self, script, node, stdin)
         self.found.depth -= 1
         return output
 
@@ -133,7 +100,7 @@ class _Shell:
         self.forget_changes(branch)
         return UNKNOWN
 
-    def forget_changes(self, branch: "_Shell") -> None:
+    def forget_changes(self, branch: "Shell") -> None:
         """What a branch changed is unknown after it, since it may not have run."""
         if branch.cwd != self.cwd:
             self.cwd = UNKNOWN
@@ -144,14 +111,14 @@ class _Shell:
     def loop(self, script: Script, node: Node, stdin: str) -> str:
         variable, body = node.child_by_field_name("variable"), node.child_by_field_name("body")
         if variable and body:
-            for value in self.expand(script, node.children_by_field_name("value")) or [UNKNOWN]:
+            for value in expansion.expand(self, script, node.children_by_field_name("value")) or [UNKNOWN]:
                 self.variables[script.text(variable)] = value
                 self.run(script, body, stdin)
         return UNKNOWN
 
     def assign(self, script: Script, node: Node, stdin: str) -> str:
         name, operator, *value = node.children
-        text = words.literal("".join(self.word(script, part) for part in value))
+        text = words.literal("".join(expansion.word(self, script, part) for part in value))
         is_known = operator.type == "=" and len(text) <= MAX_COMMAND_CHARS
         self.variables[script.text(name)] = text if is_known else UNKNOWN
         return ""
@@ -196,9 +163,9 @@ class _Shell:
         if node.type != "command":
             return self.run(script, node, stdin)
         # Most programs write nothing that could be known, so their globs are not worth expanding.
-        name = os.path.basename(words.literal(self.word(script, parts[0])).split(" ")[0])
-        if name in _PROGRAMS or name in _WRITING_PROGRAMS or name in self.functions:
-            return self.execute(self.expand(script, parts), stdin)
+        name = os.path.basename(words.literal(expansion.word(self, script, parts[0])).split(" ")[0])
+        if running.is_known(name) or name in self.functions:
+            return running.execute(self, expansion.expand(self, script, parts), stdin)
         for part in parts[1:]:
             if part.child_count:
                 self.run(script, part)
@@ -206,11 +173,11 @@ class _Shell:
 
     def redirect(self, script: Script, node: Node, stdin: str) -> str:
         if heredoc := script.heredocs.get(node.start_byte):
-            return self.heredoc(*heredoc)
+            return expansion.heredoc(self, *heredoc)
         if node.type == "herestring_redirect":
-            return words.literal(self.word(script, node.children[-1])) + "\n"
+            return words.literal(expansion.word(self, script, node.children[-1])) + "\n"
         operator = next((child.type for child in node.children if not child.is_named), "")
-        targets = self.expand(script, node.children_by_field_name("destination")[:1])
+        targets = expansion.expand(self, script, node.children_by_field_name("destination")[:1])
         if len(targets) != 1 or node.has_error:
             return stdin
         if operator == "<":
@@ -219,233 +186,15 @@ class _Shell:
             self.found.writes += words.written(targets[0], self.cwd)
         return stdin
 
-    def heredoc(self, body: str, is_quoted: bool) -> str:
-        runs_commands = "$(" in body or "`" in body
-        if is_quoted or not (runs_commands or "$" in body):
-            return body
-        # It expands like a string in which a double quote means nothing, except inside a substitution.
-        script = self.parse('"' + body.replace('"', UNKNOWN if runs_commands else '\\"') + '"')
-        string = script.root.named_descendant_for_byte_range(0, 1)
-        return self.word(script, string) if string and not script.root.has_error else UNKNOWN
 
-    # Words
-
-    def expand(self, script: Script, nodes: list[Node]) -> list[str]:
-        joined: list[str] = []
-        for previous, node in zip([None, *nodes], nodes, strict=False):
-            if script.text(node) == '"$@"':
-                joined += self.arguments
-            elif previous and joined and script.is_one_word(previous, node):
-                joined[-1] += self.word(script, node)
-            else:
-                joined.append(self.word(script, node))
-        expanded: list[str] = []
-        for word in joined:
-            fields = words.expand(word, self.cwd)
-            self.found.spend(len(fields) + len(word) // 100)
-            expanded += fields
-        return expanded
-
-    def word(self, script: Script, node: Node) -> str:
-        text = script.text(node)
-        match node.type:
-            case "word" | "number":
-                if text == "~" or text.startswith("~/"):
-                    return self.variables.get("HOME", UNKNOWN) + words.unquoted(text[1:])
-                return words.unquoted(text)
-            case "raw_string":
-                return text[1:-1]
-            case "ansi_c_string" if "\\" not in text:
-                return text[2:-1]
-            case "string":
-                return self.interpolate(script, node)
-            case "concatenation" | "command_name":
-                return "".join(self.word(script, child) for child in node.children)
-        return words.substituted(self.value(script, node))
-
-    def interpolate(self, script: Script, node: Node) -> str:
-        pieces, start = [], node.start_byte + 1
-        for child in node.named_children:
-            if child.type != "string_content":
-                text = script.text(child)
-                begins = child.start_byte + len(text) - len(text.lstrip(" \t\n"))  # It can swallow blanks.
-                pieces += [words.double_quoted(script.between(start, begins)), self.value(script, child)]
-                start = child.end_byte
-        return "".join(pieces) + words.double_quoted(script.between(start, node.end_byte - 1))
-
-    def value(self, script: Script, node: Node) -> str:
-        if node.type == "command_substitution":
-            value = self.run(script, node).rstrip("\n")
-        elif variable := _VARIABLE.fullmatch(script.text(node).lstrip()):
-            value = self.variable(variable[1] or variable[2])
-        else:
-            self.run(script, node)
-            value = UNKNOWN
-        self.found.spend(len(value) // 100)
-        return value
-
-    def variable(self, name: str) -> str:
-        if name in ("@", *"123456789"):
-            return " ".join(self.arguments if name == "@" else self.arguments[int(name) - 1 :][:1]) or UNKNOWN
-        if name == "CLAUDE_PROJECT_DIR" and name not in self.variables and os.path.isdir(self.cwd):
-            return locate(self.cwd).root
-        return self.cwd if name == "PWD" else self.variables.get(name, UNKNOWN)
-
-    # Programs
-
-    def execute(self, argv: list[str], stdin: str) -> str:
-        if not argv:
-            return ""
-        self.found.depth += 1
-        self.found.spend(1)
-        name, rest = os.path.basename(argv[0]), argv[1:]
-        if rest and f"{name} {rest[0]}" in WRAPPERS:
-            name, rest = f"{name} {rest[0]}", rest[1:]
-        if name in self.functions:
-            outer, self.arguments = self.arguments, tuple(rest)
-            output = self.run(*self.functions[name], stdin)
-            self.arguments = outer
-        elif name in WRAPPERS:
-            output = self.unwrap(name, rest, stdin)
-        elif name in _PROGRAMS:
-            output = _PROGRAMS[name](self, rest, stdin)
-        else:
-            self.found.writes += writes_of(name, rest, self.cwd, stdin)
-            output = UNKNOWN
-        self.found.depth -= 1
-        return output
-
-    def unwrap(self, name: str, rest: list[str], stdin: str) -> str:
-        wrapper = WRAPPERS[name]
-        arguments = split(rest, wrapper.valued, wraps=True)
-        command = arguments.operands[wrapper.skips :]
-        while command and _ASSIGNMENT.match(command[0]):
-            command = command[1:]
-        if arguments.has(wrapper.unless):
-            return UNKNOWN
-        shell = self if name in ("builtin", "command", "time") else self.fork()
-        for folder in arguments.values(wrapper.chdir):
-            shell.cd([folder], stdin)
-        return shell.execute(command, stdin)
-
-    def cd(self, rest: list[str], stdin: str) -> str:
-        target = (split(rest).operands or [self.variable("HOME")])[0]
-        folder = self.variable("OLDPWD") if target == "-" else os.path.join(self.cwd, target)
-        self.variables["OLDPWD"] = self.cwd
-        is_known = UNKNOWN not in folder
-        folder = os.path.normpath(folder)
-        # If the folder is missing, either this fails or something unread made it.
-        self.cwd = folder if is_known and (folder in self.found.folders or os.path.isdir(folder)) else UNKNOWN
-        return ""
-
-    def pushd(self, rest: list[str], stdin: str) -> str:
-        self.pushed += (self.cwd,)
-        return self.cd(rest or [UNKNOWN], stdin)
-
-    def popd(self, rest: list[str], stdin: str) -> str:
-        if self.pushed:
-            self.cwd, self.pushed = self.pushed[-1], self.pushed[:-1]
-        return ""
-
-    def mkdir(self, rest: list[str], stdin: str) -> str:
-        for name in split(rest, "-m --mode").operands:
-            self.found.folders.add(os.path.normpath(os.path.join(self.cwd, name)))
-        return ""
-
-    def read(self, rest: list[str], stdin: str) -> str:
-        names = split(rest, "-d -p -n -t -u").operands
-        is_one_line = len(names) == 1 and stdin.count("\n") == 1
-        self.variables.update(dict.fromkeys(names, stdin.strip() if is_one_line else UNKNOWN))
-        return ""
-
-    def echo(self, rest: list[str], stdin: str) -> str:
-        text = " ".join(rest)
-        return UNKNOWN if text.startswith("-") else text + "\n"
-
-    def cat(self, rest: list[str], stdin: str) -> str:
-        return UNKNOWN if rest else stdin
-
-    def shell(self, rest: list[str], stdin: str) -> str:
-        arguments = split(rest, "-o -O --rcfile", wraps=True)
-        operands = arguments.operands
-        inner = _Shell(self.found, self.cwd, {"HOME": self.variable("HOME")}, arguments=tuple(operands[2:]))
-        if arguments.has("-n"):
-            return ""
-        if arguments.has("-c") and operands:
-            return inner.source(operands[0], stdin)
-        return UNKNOWN if operands else inner.source(stdin)
-
-    def xargs(self, rest: list[str], stdin: str) -> str:
-        arguments = split(rest, "-I -n -P -L -s -d -a -E --max-args --max-procs", wraps=True)
-        if arguments.has("-a -d") or (arguments.has("-0 --null") and UNKNOWN not in stdin):
-            stdin = UNKNOWN
-        for mark in arguments.values("-I")[:1]:
-            return self.for_each(arguments.operands, mark, stdin.splitlines())
-        try:
-            items = shlex.split(stdin if len(stdin) <= _MAX_XARGS_CHARS else UNKNOWN)
-        except ValueError:
-            items = [UNKNOWN]
-        return self.fork().execute([*(arguments.operands or ["echo"]), *items], UNKNOWN)
-
-    def find(self, rest: list[str], stdin: str) -> str:
-        rest = rest[1:] if rest[:1] in (["-H"], ["-L"], ["-P"]) else rest
-        tests = next((at for at, word in enumerate(rest) if word.startswith(("-", "(", "!"))), len(rest))
-        matches = [
-            start if os.path.isfile(os.path.join(self.cwd, start)) else os.path.join(start, UNKNOWN)
-            for start in rest[:tests] or ["."]
-        ]
-        remaining = iter(rest[tests:])
-        for word in remaining:
-            if word == "-delete":
-                self.execute(["rm", "--", *matches], UNKNOWN)
-            elif word in ("-exec", "-ok"):
-                self.for_each(list(takewhile(lambda word: word not in (";", "+"), remaining)), "{}", matches)
-        return "".join(f"{match}\n" for match in matches)
-
-    def for_each(self, template: list[str], mark: str, items: Iterable[str]) -> str:
-        for item in items:
-            self.found.spend(sum(word.count(mark) for word in template) * len(item) // 100)
-            self.fork().execute([word.replace(mark, item) for word in template], UNKNOWN)
-        return UNKNOWN
-
-    def goalroom(self, rest: list[str], stdin: str) -> str:
-        self.found.reports_hook |= rest[:1] == ["hook"] and "--help" not in rest
-        return UNKNOWN
-
-    def git(self, rest: list[str], stdin: str) -> str:
-        call = git.invocation(rest, self.cwd)
-        self.found.git += git.acts_of(call)
-        self.found.writes += writes_of("git", call.words, call.cwd, stdin)
-        if call.words == ["rev-parse", "--show-toplevel"] and os.path.isdir(call.cwd):
-            return locate(call.cwd).root + "\n"
-        return UNKNOWN
-
-
-_STATEMENTS: dict[str, Callable[[_Shell, Script, Node, str], str]] = {
-    **dict.fromkeys(("program", "compound_statement", "do_group", "negated_command"), _Shell.block),
-    **dict.fromkeys(("elif_clause", "else_clause", "case_item"), _Shell.block),
-    **dict.fromkeys(("subshell", *_SUBSTITUTIONS), _Shell.subshell),
-    **dict.fromkeys(("if_statement", "case_statement", "while_statement"), _Shell.branches),
-    **dict.fromkeys(("list", "pipeline", "redirected_statement", "command"), _Shell.chain),
-    "for_statement": _Shell.loop,
-    "variable_assignment": _Shell.assign,
-    "function_definition": _Shell.define,
+_STATEMENTS: dict[str, Callable[[Shell, Script, Node, str], str]] = {
+    **dict.fromkeys(("program", "compound_statement", "do_group", "negated_command"), Shell.block),
+    **dict.fromkeys(("elif_clause", "else_clause", "case_item"), Shell.block),
+    **dict.fromkeys(("subshell", *_SUBSTITUTIONS), Shell.subshell),
+    **dict.fromkeys(("if_statement", "case_statement", "while_statement"), Shell.branches),
+    **dict.fromkeys(("list", "pipeline", "redirected_statement", "command"), Shell.chain),
+    "for_statement": Shell.loop,
+    "variable_assignment": Shell.assign,
+    "function_definition": Shell.define,
     "ERROR": lambda shell, script, node, stdin: UNKNOWN,
-}
-
-_PROGRAMS: dict[str, Callable[[_Shell, list[str], str], str]] = {
-    **dict.fromkeys(_SHELLS, _Shell.shell),
-    "cd": _Shell.cd,
-    "pushd": _Shell.pushd,
-    "popd": _Shell.popd,
-    "mkdir": _Shell.mkdir,
-    "read": _Shell.read,
-    "echo": _Shell.echo,
-    "cat": _Shell.cat,
-    "xargs": _Shell.xargs,
-    "find": _Shell.find,
-    "git": _Shell.git,
-    "goalroom": _Shell.goalroom,
-    "eval": lambda shell, rest, stdin: shell.source(" ".join(rest), stdin),
-    "pwd": lambda shell, rest, stdin: shell.cwd + "\n",
 }
