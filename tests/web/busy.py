@@ -69,7 +69,7 @@ def busy(project, between_steps=lambda: None):
     team.ann.claim_boundary(title="Date filter", paths=["export", "db/orders.py"], actions=["migrate"])
     team.bob.claim_boundary(title="Permissions", paths=["api", "db/orders.py"], blocked_by=["ann"])
     work("bob", "2.2", "started")
-    lead.block_goal_todo(todo_path="2.3", reason="There is no Redis to test against.")
+    lead.block_goal_todo(todo_path="2.3", reason="There is no Redis to test against.", reason_code="external")
     work("cy", "3.2", "claimed")
     work("ann", "1.3", "started")
     lead.update_goal_todo(todo_path="2", priority="high")

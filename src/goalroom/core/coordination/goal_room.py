@@ -147,6 +147,11 @@ def kind_named(typed: str) -> str:
     return re.sub(r"[\s-]", "_", typed.strip().upper()).removesuffix(".V1")
 
 
+def spoken(name: str) -> str:
+    """A kind or a command as words for a person."""
+    return name.lower().replace("_", " ")
+
+
 def postable_kind(typed: str) -> str:
     kind = kind_named(typed)
     if kind in RECORDED_BY:

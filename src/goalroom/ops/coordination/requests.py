@@ -211,7 +211,7 @@ def decide_request(call: Call, request: Decide) -> Decided:
     tx.put(POSTS, replace(post, request_id=asked.id, decision=request.decision, receiver=passed_to))
     tx.put(REQUESTS, decided)
     outcome = f"escalated to {passed_to}" if passed_to else decided.state
-    tx.about = f"{asked.kind} {asked.id} {outcome}"
+    tx.about = f"{rules.spoken(asked.terms.command or asked.kind)} {outcome} ({asked.id})"
 
     approved, owner = decided.state == "approved", asked.terms.owner_worker
     note = " Nothing was applied." if approved else ""

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from itertools import chain
 
-from goalroom.core.coordination.goal_room import KINDS, PROPOSAL, RequestState
+from goalroom.core.coordination.goal_room import KINDS, PROPOSAL, RequestState, spoken
 from goalroom.core.coordination.waits import Wait
 from goalroom.core.ownership.merges import RETURNED, Status
 from goalroom.core.plan_text import shorten
@@ -142,8 +142,8 @@ def _for_a_person(wait: Wait) -> Wait:
         return replace(wait, what="answer a question", settle=f"goalroom send --reply {wait.ref} TEXT")
     if wait.kind == "request":
         words = [word for word in wait.what.split() if word != wait.ref]
-        spoken = [f"the {word.lower().replace('_', ' ')}" if word in KINDS else word for word in words]
-        return replace(wait, what=" ".join(spoken))
+        said = [f"the {spoken(word)}" if word in KINDS else word for word in words]
+        return replace(wait, what=" ".join(said))
     return wait
 
 
