@@ -12,3 +12,17 @@ def test_a_goal_is_not_proposed_while_work_is_unmerged(pool):
     pool.team.finish()
     assert len(pool.team.user.clean_pools().removed) == 2
     assert not pool.roots["ann"].parent.exists()
+
+
+def test_cleaning_leaves_a_locked_worktree_whole_and_removes_a_kept_checkout(pool, monkeypatch):
+    monkeypatch.setattr("goalroom.workspace.scratch.KEPT_INDEX_BYTES", 0)
+    pool.write("ann", "a/new.txt")
+    pool.merge("ann")
+    folder = pool.roots["ann"].parent
+    pool.team.user.clean_pools()
+    assert sorted(path.name for path in folder.iterdir()) == [".scratch-0", "ann", "bob"]
+    pool.project.git("worktree", "lock", str(pool.roots["bob"]))
+    pool.team.user.clear_goal()
+    assert pool.team.user.clean_pools().kept == [str(pool.roots["bob"])]
+    assert [path.name for path in folder.iterdir()] == ["bob"]
+    assert pool.git("bob", "status", "--porcelain") == ""

@@ -6,7 +6,6 @@ the filesystem shows that nothing touched it since it was *sealed*, when a copy 
 
 import os
 import shutil
-import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -15,6 +14,7 @@ from goalroom.workspace import git, turns, worktrees
 from goalroom.workspace.command import Flag
 from goalroom.workspace.index import STRICT
 from goalroom.workspace.place import Place
+from goalroom.workspace.sweeping import sweep
 
 KEPT_INDEX_BYTES = 100_000
 """About a thousand files. A smaller checkout is as quick to make anew."""
@@ -81,7 +81,7 @@ def _reuse(place: Place, root: str, commit: str) -> Place | None:
         moved = git.split(git.run(scratch, *STRICT, "diff-index", "--cached", "--name-only", "-z", commit))
         if any(os.path.basename(path) == ".gitattributes" for path in moved):
             return None  # Git would not write again the files whose line endings or filters it changes.
-        _sweep(root, sealed_ns, spared=f"{root}/.git")
+        sweep(root, sealed_ns)
         git.run(
             scratch, *STRICT, "checkout", "--quiet", "--force", "--no-recurse-submodules", "--detach", commit
         )
@@ -92,27 +92,13 @@ def _reuse(place: Place, root: str, commit: str) -> Place | None:
     return None
 
 
-def _sweep(folder: str, since_ns: int, spared: str = "") -> None:
-    """Delete each file that was made or touched since then, and the folders that this leaves empty."""
-    if (status := os.lstat(folder)).st_ctime_ns >= since_ns:
-        usual_mode = os.stat(os.path.dirname(folder)).st_mode
-        if status.st_mode != usual_mode:
-            os.chmod(folder, stat.S_IMODE(usual_mode))
-    for entry in list(os.scandir(folder)):
-        if entry.is_dir(follow_symlinks=False):
-            _sweep(entry.path, since_ns)
-            with suppress(OSError):
-                os.rmdir(entry.path)
-        elif entry.stat(follow_symlinks=False).st_ctime_ns >= since_ns and entry.path != spared:
-            os.unlink(entry.path)
-
-
 def _discard(place: Place, root: str) -> None:
     with suppress(OSError):
         if os.path.islink(root):
             os.unlink(root)
-        _sweep(root, since_ns=0)  # Unlike rmtree, it empties a folder that a check made read-only.
-        os.rmdir(root)
+        else:
+            sweep(root)
+    shutil.rmtree(root, ignore_errors=True)
     with turns.turn(place, "worktrees"):
         git.attempt(place, "worktree", "remove", "--force", "--force", root)
         worktrees.tidy(place)

@@ -7,6 +7,7 @@ from goalroom.core.hashing import text_hash
 from goalroom.core.refusal import LATER, Refusal
 from goalroom.workspace import content, git, packages
 from goalroom.workspace.place import Place
+from goalroom.workspace.sweeping import sweep
 from goalroom.workspace.turns import turn
 
 
@@ -86,6 +87,9 @@ def retire(place: Place, seat: str, root: str, target: str, leftovers: content.L
     """Remove a worktree and its branch, unless either holds work that `target` lacks."""
     if not _is_merged(place, seat, root, target, leftovers):
         return False
+    if _is_removable(place, root):
+        with suppress(OSError):  # Git deletes what is left, but takes one file at a time.
+            sweep(root)
     with turn(place, "worktrees"):
         git.attempt(place, "worktree", "remove", "--force", root)
         if os.path.exists(root):
@@ -93,6 +97,15 @@ def retire(place: Place, seat: str, root: str, target: str, leftovers: content.L
         git.attempt(place, "branch", "--delete", "--force", _branch(seat))
         tidy(place)
     return True
+
+
+def _is_removable(place: Place, root: str) -> bool:
+    """Whether it is a worktree of this project that the user has not locked."""
+    if not is_present(root):
+        return False
+    tree = place.worktree(root)
+    is_ours = (tree.root, tree.common_dir) == (root, place.common_dir)
+    return is_ours and not os.path.exists(f"{tree.git_dir}/locked")
 
 
 def _branch(seat: str) -> str:
