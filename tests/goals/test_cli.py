@@ -42,7 +42,7 @@ def test_a_person_can_take_a_goal_from_start_to_finish(project):
         "○ 1  Write it",
         "  ✓ 1.1  Draft",
         "  ⤫ 1.2  Polish  (obsolete)",
-        "⊘ 2  Announce  (other)  waiting  optional",
+        "⊘ 2  Announce  waiting  optional",
     ]
     assert project.cli("status --line").stdout == "◆ goals: 1/4 done · open 2 · blocked 1\n"
     assert "it works" in project.cli("todo show 1").stdout

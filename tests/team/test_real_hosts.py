@@ -249,7 +249,7 @@ def test_no_work_starts_where_the_hooks_do_not_fire(launch):
 @pytest.mark.parametrize(
     ("budget", "answer", "said"),
     [
-        (("--max-turns", "1"), "Thinking.", "blocked (turn_limit)"),
+        (("--max-turns", "1"), "Thinking.", "blocked (turn limit)"),
         (("--max-tokens", "50"), "Thinking.", "budget_limited"),
         ((), 400, "lead's model failed"),
     ],

@@ -8,6 +8,7 @@ from click import style
 from goalroom.cli.common import plain
 from goalroom.core.paths import listed
 from goalroom.core.planning.progress import icon, percent
+from goalroom.core.reasons import aside
 from goalroom.core.review.freshness import MEANING
 from goalroom.ops.planning.summary import Summary
 from goalroom.ops.planning.todo_views import TodoRow
@@ -76,7 +77,7 @@ def status(result: "Status") -> str:
         return NO_GOAL
     turns = f"{goal.usage.turns_used}/{goal.loop.max_turns} turns"
     usage = f"{turns} · {goal.usage.tokens_used:,} tokens · {goal.usage.active_seconds} s"
-    why = f" ({goal.reason})" if goal.reason not in (None, "other") else ""
+    why = aside(goal.reason)
     revision = dim(f"(revision {goal.revision})")
     heading = f"{style('goal', bold=True)} {goal.goal_id} {coloured(goal.status)}{why} {revision}"
     lacks_checks = gate.lacks_checks and goal.status != "complete"
@@ -121,7 +122,7 @@ def todo_line(row: TodoRow) -> str:
         coloured(row.status) if icon(row.status) == "○" and row.status not in ("planned", "ready") else "",
         style("needs you", fg="magenta") if row.asks_user and row.status != "needs_user" else "",
         dim(f"@{row.assignee}") if row.assignee else "",
-        dim(f"({row.reason})") if row.reason else "",
+        dim(why) if (why := aside(row.reason).strip()) else "",
         dim("waiting") if row.waiting else "",
         style(row.priority, bold=True) if row.priority in ("high", "critical") else "",
         "" if row.required else dim("optional"),

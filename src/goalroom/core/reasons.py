@@ -15,6 +15,11 @@ class Reason(Record, frozen=True):
     hash: str | None = None
 
 
+def aside(code: str | None) -> str:
+    """The code in words, to follow a status. `other` tells a reader nothing."""
+    return f" ({code.replace('_', ' ')})" if code and code != "other" else ""
+
+
 def require(text: str | None, code: Code | None = None) -> Reason:
     if not (trimmed := trim(text or "")):
         raise Refusal("reason_required", "This needs a reason that is not blank.", "Call again with one.")
