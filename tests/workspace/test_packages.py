@@ -74,6 +74,7 @@ def node(tree, scratch):
     tree.write("test.js", "console.log(require('@shop/words'))\n")
     tree.write("words/package.json", json.dumps({"name": "@shop/words", "version": "1.0.0"}))
     tree.write("words/index.js", "module.exports = 'main'\n")
+    tree.write("fixtures/broken/package.json", "{")
     tree.write(".gitignore", "node_modules/\n")
     shell(tree, f"npm install {NPM_FLAGS}")
     tree.commit()

@@ -82,14 +82,15 @@ def _editable_sources(prefix: Path) -> Iterator[str]:
     """These files are read and never run, since a sandboxed agent may have written them."""
     for site in (site for pattern in _SITES for site in prefix.glob(pattern)):
         for file in site.glob("*.pth"):
-            yield from (line.rstrip() for line in _text(file).splitlines() if os.path.isabs(line))
+            yield from (line.rstrip() for line in text_of(file).splitlines() if os.path.isabs(line))
         for file in site.glob("__editable___*_finder.py"):  # What setuptools writes for a flat layout.
-            for mapping in re.findall(r"^MAPPING\b.*", _text(file), re.MULTILINE):
+            for mapping in re.findall(r"^MAPPING\b.*", text_of(file), re.MULTILINE):
                 yield from map(os.path.dirname, re.findall(r": '(/[^']+)'", mapping))
 
 
-def _text(file: Path) -> str:
-    return file.read_text("utf-8-sig", errors="replace") if os.access(file, os.R_OK) else ""
+def text_of(file: Path) -> str:
+    is_readable = file.is_file() and os.access(file, os.R_OK)
+    return file.read_text("utf-8-sig", errors="replace") if is_readable else ""
 
 
 def _twin(place: Place, folder: str) -> str | None:

@@ -20,6 +20,8 @@ _ALWAYS = {
     "GIT_OPTIONAL_LOCKS": "0",
     "GIT_TERMINAL_PROMPT": "0",
     "LC_ALL": "C",
+    # Without it glibc gives zlib's buffers back to the system after each object, which is most of its cost.
+    "MALLOC_TOP_PAD_": str(4 << 20),
 }
 DIFF = ("-c", "core.quotePath=false", "diff-tree", "-r", "--no-renames", "--ignore-submodules=none")
 NO_HOOKS = ("-c", "core.hooksPath=/dev/null")

@@ -17,6 +17,7 @@ import msgspec
 
 from goalroom.core.paths import EVERYTHING, overlap
 from goalroom.workspace import borrowing, git
+from goalroom.workspace.borrowing import text_of
 from goalroom.workspace.place import Place
 from goalroom.workspace.turns import turn
 
@@ -84,16 +85,18 @@ def _is_lacking(place: Place, main: str, name: str) -> bool:
 
 def _asks_the_same(lent: Path, own: Path) -> bool:
     """Whether two folders with a package.json would have the same packages installed."""
-    locks = [name for name in _LOCK_FILES if (own / name).exists()]  # The main checkout may ignore its own.
+    # Only the work's lock files count, since the main checkout may have one that git ignores.
+    locks = [name for name in _LOCK_FILES if (own / name).exists()]
+    is_locked_alike = all(text_of(lent / name) == text_of(own / name) for name in locks)
+    return is_locked_alike and _dependencies(lent) == _dependencies(own)
 
-    def needs(folder: Path) -> list[object]:
-        manifest = msgspec.json.decode((folder / "package.json").read_text("utf-8-sig"), type=dict)
-        return [*map(manifest.get, _DEPENDENCY_FIELDS), *((folder / n).read_text("utf-8-sig") for n in locks)]
 
+def _dependencies(folder: Path) -> object:
+    text = text_of(folder / "package.json")
     try:
-        return needs(lent) == needs(own)
-    except (OSError, ValueError, msgspec.DecodeError):
-        return False
+        return [*map(msgspec.json.decode(text, type=dict).get, _DEPENDENCY_FIELDS)]
+    except (msgspec.DecodeError, RecursionError):
+        return text  # A test fixture may be broken on purpose.
 
 
 def _would_be_ignored(place: Place, folder: str) -> bool:

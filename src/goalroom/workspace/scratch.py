@@ -56,7 +56,8 @@ def _make(place: Place, root: str, commit: str) -> Place:
     if os.path.lexists(root):
         _discard(place, root)
     with turns.turn(place, "worktrees"):
-        worktrees.add(place, "--force", "--detach", root, commit)
+        # Forced twice, since git may remember, as locked, one that a killed process was making.
+        worktrees.add(place, "--force", "--force", "--detach", root, commit)
     return place.worktree(root)
 
 

@@ -118,7 +118,7 @@ def add(place: Place, *source: str) -> None:
     except OSError as error:
         step = "Ask the user to set GOALROOM_WORKTREES to a folder that can be written."
         raise Refusal("worktree_failed", f"No worktree can be made: {error}.", step, LATER) from None
-    git.run(place, *git.NO_HOOKS, *git.settings("checkout.workers=0"), "worktree", "add", "--quiet", *source)
+    git.run(place, *git.NO_HOOKS, "worktree", "add", "--quiet", *source)
 
 
 def tidy(place: Place) -> None:
