@@ -7,7 +7,7 @@ import pytest
 
 from goalroom.ops.base.call import Call
 from goalroom.store.recount import LOST_TITLE
-from tests.store.tools import check, export, head_of, spoil, state_of, tree
+from tests.store.tools import another, check, export, head_of, spoil, state_of, tree
 from tests.support import CHECK, refused
 
 
@@ -106,6 +106,19 @@ def test_repair_counts_again_when_the_lost_event_had_closed_a_todo(team):
     team.lead.complete_goal_todo(todo_path=first)
     assert team.propose().proposal_hash
     assert check(team.user).status == "ok"
+
+
+def test_when_a_lost_event_had_made_room_for_a_later_record_repair_keeps_the_later(team):
+    team.user.clear_goal()
+    spoil(team.project, "DELETE FROM events WHERE seq = ?", head_of(team.user).seq)
+    second = team.lead.create_goal(objective="Start again").goal_id
+    with refused("malformed_line"):
+        another(team.project).user.import_path(path=str(export(team.project)))
+
+    assert "1 in goals" in check(team.user, repair=True).lost[-1]
+    assert check(team.user).status == "ok"
+    assert team.lead.get_goal().goal_id == second
+    assert another(team.project, "third").user.import_path(path=str(export(team.project))).events
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from goalroom.store.engine import Connection
 from goalroom.store.fault import Fault
 from goalroom.store.log import EMPTY, Head, Link
 from goalroom.store.migrate import migrations
-from goalroom.store.replay import Replay
+from goalroom.store.replay import Misfit, Replay
 from goalroom.store.source import Line, read_lines
 from goalroom.store.sqlite import Database
 from goalroom.store.store import Store
@@ -79,7 +79,12 @@ def restore(
             for row in counted(rows.scan(spool, "events"), progress, "Events written"):
                 connection.execute(log.INSERT_SQL, row)
             progress("Writing the tables")
-            replay.write_to(connection)
+            try:
+                replay.write_to(connection)
+            except Misfit as table:
+                step = "Run `goalroom fsck --repair` where it was made, and export it again."
+                message = f"Its events lead to {table} that cannot all be stored together."
+                raise Line(header.path, 0).refuse("malformed_line", message, step) from None
         return spool.execute("SELECT count(*) FROM events")[0][0], kept_in
 
 

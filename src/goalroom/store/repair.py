@@ -1,6 +1,7 @@
 """Rebuilding a store from what its log supports. The damaged one is kept."""
 
 import os
+from collections import Counter
 from contextlib import closing, suppress
 from typing import NamedTuple
 
@@ -76,17 +77,28 @@ def _rebuild(source: Connection, draft: Connection, progress: Progress) -> tuple
             lost.append(f"Everything after event {best.head.seq}. {best.fault.finding.message}")
         lost += _unsupported(source, best.replay, progress)
         progress("Writing the tables")
-        best.replay.write_to(draft)
-        lost += _recount(tx := Transaction(draft))
+        tx = Transaction(draft)
+        lost += [*_fill(tx, best.replay), *_recount(tx)]
+        tx.about = "made the records agree"
+        tx.append_event("goalroom", "repair")
         return tx.head, lost
 
 
+def _fill(tx: Transaction, replay: Replay) -> list[str]:
+    """A lost event may have made room for a later record, as by ending a goal. The later one stays."""
+    dropped = Counter[str]()
+    for table, key in replay.fill(tx.connection):
+        tx.drop(table, *key)
+        dropped[table.name] += 1
+    counts = ", ".join(f"{count} in {name}" for name, count in dropped.items())
+    return [f"Records whose place a later one had taken: {counts}."] if dropped else []
+
+
 def _recount(tx: Transaction) -> list[str]:
-    tx.about, stand_ins = "counted the TODOs again", 0
+    stand_ins = 0
     for correction in recount.corrections(tx):
         stand_ins += isinstance(correction.record, Todo) and not tx.get(TODOS, correction.record.id)
         correction.apply(tx)
-    tx.append_event("goalroom", "repair")
     return [f'TODOs that now stand blocked as "{recount.LOST_TITLE}": {stand_ins}.'] if stand_ins else []
 
 

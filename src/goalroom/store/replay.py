@@ -1,9 +1,11 @@
 """Folding events into records. The result is kept in a scratch database, so memory stays flat."""
 
+import math
 from collections.abc import Iterator
 from hashlib import sha256
 from typing import Any, Self
 
+import apsw
 import msgspec
 from msgspec import Raw
 
@@ -16,14 +18,18 @@ from goalroom.store.table import Table, all_tables
 _BUFFERED = 2000
 
 
+class Misfit(Exception):
+    """A record that its table cannot hold beside the others, such as a second open goal in one scope."""
+
+
 class Replay:
     def __init__(self) -> None:
         self.tables = all_tables()
-        self._buffer: dict[tuple[str, bytes], bytes | None] = {}
+        self._buffer: dict[tuple[str, bytes], tuple[int, bytes | None]] = {}
         self._scratch = Database.temporary()
         # A NULL marks a record that was dropped.
         self._scratch.execute(
-            "CREATE TABLE records (name, key, data); CREATE UNIQUE INDEX k ON records (name, key)"
+            "CREATE TABLE records (name, key, seq, data); CREATE UNIQUE INDEX k ON records (name, key)"
         )
 
     def __enter__(self) -> Self:
@@ -34,18 +40,19 @@ class Replay:
 
     def apply(self, event: Event) -> None:
         """All of the event or, if any part cannot be read, none of it."""
-        changes: dict[tuple[str, bytes], bytes | None] = {}
+        changes: dict[tuple[str, bytes], tuple[int, bytes | None]] = {}
         try:
             for name, keys in event.drops.items():
                 for key in keys:
                     typed = msgspec.convert(key, tuple[str | int, ...])
                     if len(typed) != len(self.tables[name].key):
                         raise ValueError(name)
-                    changes[name, msgspec.json.encode(typed)] = None
+                    changes[name, msgspec.json.encode(typed)] = event.seq, None
             for name, records in event.puts.items():
                 table = self.tables[name]
                 for data in records:
-                    changes[name, msgspec.json.encode(table.key_of(table.decode(data)))] = bytes(data)
+                    encoded = msgspec.json.encode(table.key_of(table.decode(data)))
+                    changes[name, encoded] = event.seq, bytes(data)
         except (KeyError, ValueError, RecursionError):
             message = f"Event {event.seq} holds a record that this Goalroom does not know."
             raise Fault("unknown_schema", message, event.seq) from None
@@ -77,7 +84,7 @@ class Replay:
         return hashed.hexdigest()
 
     def write_to(self, connection: Connection) -> None:
-        """Make the current-state tables take on these changes."""
+        """Make the current-state tables take on these changes. Raises Misfit if they cannot."""
         for name, table in self.tables.items():
             # The old rows go first: a unique index may forbid an old row beside another's new one.
             if connection.execute(f"SELECT 1 FROM {name} LIMIT 1"):
@@ -86,7 +93,24 @@ class Replay:
                         connection.execute(table.drop_sql, msgspec.json.decode(key))
             for page in self._pages(name):
                 for data in filter(None, (data for _, data in page)):
-                    connection.execute(table.put_sql, table.row(table.decode(data), data.decode()))
+                    _put(connection, table, data)
+
+    def fill(self, draft: Connection) -> list[tuple[Table[Any], list[Any]]]:
+        """Write to empty tables, newest first, and give the keys of the records that then do not fit."""
+        self._query("CREATE INDEX by_age ON records (seq, name, key)")
+        sql = (
+            "SELECT seq, name, key, data FROM records WHERE (seq, name, key) < (?, ?, ?) "
+            f"AND data IS NOT NULL ORDER BY seq DESC, name DESC, key DESC LIMIT {PAGE_ROWS}"
+        )
+        misfits, before = [], (math.inf, "", b"")
+        while page := self._query(sql, *before):
+            for _, name, key, data in page:
+                try:
+                    _put(draft, self.tables[name], data)
+                except Misfit:
+                    misfits.append((self.tables[name], msgspec.json.decode(key)))
+            before = page[-1][:3]
+        return misfits
 
     def _pages(self, name: str) -> Iterator[list[tuple[bytes, bytes | None]]]:
         sql = f"SELECT key, data FROM records WHERE name = ? AND key > ? ORDER BY key LIMIT {PAGE_ROWS}"
@@ -100,7 +124,17 @@ class Replay:
         return self._scratch.execute(sql, parameters)
 
     def _flush(self) -> None:
-        sql = "INSERT INTO records VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET data = excluded.data"
-        for (name, key), data in self._buffer.items():
-            self._scratch.execute(sql, (name, key, data))
+        sql = "INSERT INTO records VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET (seq, data) = (?3, ?4)"
+        for (name, key), (seq, data) in self._buffer.items():
+            self._scratch.execute(sql, (name, key, seq, data))
         self._buffer.clear()
+
+
+def _put(connection: Connection, table: Table[Any], data: bytes) -> None:
+    try:
+        connection.execute(table.put_sql, table.row(table.decode(data), data.decode()))
+    except Exception as error:
+        is_constraint = (getattr(error, "sqlstate", None) or "").startswith("23")  # As PostgreSQL says it.
+        if is_constraint or isinstance(error, apsw.ConstraintError | OverflowError):
+            raise Misfit(table.name) from None
+        raise
