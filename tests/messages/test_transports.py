@@ -45,7 +45,7 @@ def start_nats(scratch, stack):
 @pytest.fixture(params=["unix", "nats"])
 def connect(request, scratch, stack, start_nats):
     if request.param == "unix":
-        return lambda: UnixTransport(str(scratch))
+        return lambda: stack.enter_context(closing(UnixTransport(str(scratch))))
     url = start_nats().url
     return lambda: stack.enter_context(closing(NatsTransport(url, KEY)))
 
@@ -70,6 +70,41 @@ def test_a_request_is_answered_only_while_somebody_listens(connect):
     stop()
     with pytest.raises(Absent):
         sender.request(ANNA, b"late", 600)
+
+
+def test_a_listener_that_replaces_another_gets_the_next_request_once(connect, stack):
+    receiver, sender, heard = connect(), connect(), []
+    stop = receiver.listen(ANNA, bytes.upper)
+    assert answers(sender)
+    stop()
+    stack.callback(receiver.listen(ANNA, lambda frame: heard.append(frame) or b"new"))
+    assert (sender.request(ANNA, b"next", 30), heard) == (b"new", [b"next"])
+
+
+def test_connections_are_kept_up_to_a_limit_and_later_senders_are_still_answered(scratch, stack, monkeypatch):
+    monkeypatch.setattr(unix, "MAX_KEPT", 2)
+    receiver, *senders = (stack.enter_context(closing(UnixTransport(str(scratch)))) for _ in range(5))
+    stack.callback(receiver.listen(ANNA, bytes.upper))
+    accepted, get_busy = [], unix._Listener._get_busy
+    monkeypatch.setattr(unix._Listener, "_get_busy", lambda *each: accepted.append(1) or get_busy(*each))
+    assert all(sender.request(ANNA, b"up", 30) == b"UP" for sender in senders * 3)
+    assert len(accepted) == 2 + 2 * 3
+
+
+def test_a_late_answer_is_never_taken_for_the_next_requests(connect, stack):
+    sender, may_answer = connect(), threading.Event()
+
+    def echo(frame):
+        if frame == b"slow":
+            may_answer.wait(30)
+        return frame
+
+    stack.callback(connect().listen(ANNA, echo))
+    assert sender.request(ANNA, b"first", 30) == b"first"
+    with pytest.raises(Silent):
+        sender.request(ANNA, b"slow", 0.05)
+    may_answer.set()
+    assert sender.request(ANNA, b"next", 30) == b"next"
 
 
 def test_a_slow_request_is_silent_and_holds_up_no_other(connect, stack):
@@ -140,7 +175,7 @@ def test_a_socket_folder_that_others_can_enter_is_refused(scratch, monkeypatch):
 def test_garbage_oversized_frames_and_idle_connections_leave_the_socket_serving(scratch, stack, monkeypatch):
     monkeypatch.setattr(unix, "READ_TIMEOUT_S", 600)  # So no answer below can be owed to a timeout.
     monkeypatch.setattr(unix, "MAX_CONNECTIONS", 16)
-    transport = UnixTransport(str(scratch))
+    transport = stack.enter_context(closing(UnixTransport(str(scratch))))
     stack.callback(Wire(transport, KEY).serve(ANNA, lambda request: Answer()))
 
     def connection():
@@ -148,7 +183,7 @@ def test_garbage_oversized_frames_and_idle_connections_leave_the_socket_serving(
         opened.connect(transport.path(ANNA))
         return opened
 
-    for garbage in (b"hello\n", b"\0", b"GRM1\xff\xff\xff\xff"):
+    for garbage in (b"hello\n", b"\0", b"GRM1\xff\xff\xff\xff\0"):
         client = connection()
         client.sendall(garbage)
         assert b"bad_frame" in client.recv(4096)

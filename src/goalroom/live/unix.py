@@ -1,4 +1,8 @@
-"""Unix sockets in a folder that only this user can enter. A connection carries one frame each way."""
+"""Unix sockets in a folder that only this user can enter.
+
+A connection carries one request at a time. Each answer says whether it may carry another, so a listener
+never hangs up on a request that is on its way.
+"""
 
 import fcntl
 import os
@@ -7,8 +11,8 @@ import stat
 import struct
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from hashlib import sha256
 
 from goalroom.core.post.messages import Address
@@ -16,11 +20,14 @@ from goalroom.core.refusal import LATER, Refusal
 from goalroom.live.transport import MAX_FRAME_BYTES, Absent, Handler, InFlight, Silent, Taken
 
 MAX_CONNECTIONS = 128
+MAX_KEPT = 32
+"""Connections left open at either end. A new one wakes the receiver twice."""
 SPARE_THREADS = 2
 READ_TIMEOUT_S = 2.0
 
 _MAGIC = b"GRM1"
-_HEADER = struct.Struct("!4sI")
+_HEADER = struct.Struct("!4sI?")
+"""The magic, the frame's size, and whether the connection stays open."""
 
 
 def socket_folder() -> str:
@@ -35,6 +42,8 @@ class UnixTransport:
         found = os.stat(state)
         self._project = f"{found.st_dev}:{found.st_ino}"
         self._folder = private_socket_folder()
+        self._kept: dict[Address, socket.socket] = {}
+        self._keeping = threading.Lock()
 
     def path(self, address: Address) -> str:
         name = sha256(f"{self._project}:{address.name}".encode()).hexdigest()[:24]
@@ -55,19 +64,43 @@ class UnixTransport:
             os.close(folder)
 
     def request(self, address: Address, frame: bytes, timeout_s: float) -> bytes:
-        with socket.socket(socket.AF_UNIX) as connection:
-            connection.settimeout(timeout_s)
-            try:
-                connection.connect(self.path(address))
-                _write(connection, frame)
-                return _read(connection, timeout_s)
-            except (FileNotFoundError, ConnectionRefusedError):
-                raise Absent from None
-            except OSError:
-                raise Silent from None
+        try:
+            connection = self._send(address, frame, timeout_s)
+            with _closed_on_failure(connection):
+                answer, stays_open = _read(connection, timeout_s)
+        except (FileNotFoundError, ConnectionRefusedError):
+            raise Absent from None
+        except OSError:
+            raise Silent from None
+        self._keep(address, connection, stays_open)
+        return answer
 
     def close(self) -> None:
-        """Nothing stays open between requests."""
+        with self._keeping:
+            while self._kept:
+                self._kept.popitem()[1].close()
+
+    def _send(self, address: Address, frame: bytes, timeout_s: float) -> socket.socket:
+        with self._keeping:
+            kept = self._kept.pop(address, None)
+        if kept:
+            # If the write fails, the listener has left and nobody read the frame. Another may have come.
+            with suppress(ConnectionError), _closed_on_failure(kept):
+                kept.settimeout(timeout_s)
+                _write(kept, frame)
+                return kept
+        with _closed_on_failure(connection := socket.socket(socket.AF_UNIX)):
+            connection.settimeout(timeout_s)
+            connection.connect(self.path(address))
+            _write(connection, frame)
+            return connection
+
+    def _keep(self, address: Address, connection: socket.socket, stays_open: bool) -> None:
+        with self._keeping:
+            if not stays_open or self._kept.setdefault(address, connection) is not connection:
+                connection.close()
+            if len(self._kept) > MAX_KEPT:
+                self._kept.pop(next(iter(self._kept))).close()
 
 
 class _Listener:
@@ -81,6 +114,7 @@ class _Listener:
         self._counting = threading.Lock()
         self._threads = self._idle = 0
         self._reading: dict[socket.socket, None] = {}
+        self._kept: set[socket.socket] = set()
         self._socket = socket.socket(socket.AF_UNIX)
         self._socket.bind(path)
         os.chmod(path, 0o600)
@@ -92,6 +126,9 @@ class _Listener:
             self._closing = True
             for _ in range(self._idle):
                 _is_live(self._path)  # Only a connection wakes accept() on every system.
+            for connection in self._kept:
+                with suppress(OSError):
+                    connection.shutdown(socket.SHUT_RD)  # An answer that is under way still goes out.
         with suppress(FileNotFoundError):
             os.unlink(self._path)
         self._in_flight.drain()
@@ -110,7 +147,7 @@ class _Listener:
                 continue
             with connection, suppress(OSError):
                 if self._get_busy(connection):
-                    self._answer(connection)
+                    self._converse(connection)
             if not self._stay():
                 return
 
@@ -129,15 +166,28 @@ class _Listener:
             self._reading[connection] = None
             return True
 
-    def _answer(self, connection: socket.socket) -> None:
+    def _converse(self, connection: socket.socket) -> None:
+        """Answer one request or, while few connections are kept, each until either end leaves."""
         try:
-            frame = _read(connection, READ_TIMEOUT_S)
+            frame, _ = _read(connection, READ_TIMEOUT_S)
         except OSError:
             frame = b""  # The handler refuses it like any other malformed frame.
         with self._counting:
             self._reading.pop(connection, None)
-        with self._in_flight:
-            _write(connection, self._handler(frame))
+            if stays_open := bool(frame) and not self._closing and len(self._kept) < MAX_KEPT:
+                self._kept.add(connection)
+        try:
+            while True:
+                with self._in_flight:
+                    answer = self._handler(frame)
+                    connection.settimeout(READ_TIMEOUT_S)
+                    _write(connection, answer, stays_open)
+                if not stays_open:
+                    return
+                frame, _ = _read(connection, None)
+        finally:
+            with self._counting:
+                self._kept.discard(connection)
 
     def _stay(self) -> bool:
         with self._counting:
@@ -176,16 +226,26 @@ def _is_live(path: str) -> bool:
         return True
 
 
-def _write(connection: socket.socket, frame: bytes) -> None:
-    connection.sendall(_HEADER.pack(_MAGIC, len(frame)) + frame)
+@contextmanager
+def _closed_on_failure(connection: socket.socket) -> Iterator[None]:
+    try:
+        yield
+    except BaseException:
+        connection.close()
+        raise
 
 
-def _read(connection: socket.socket, timeout_s: float) -> bytes:
-    deadline = time.monotonic() + timeout_s
+def _write(connection: socket.socket, frame: bytes, stays_open: bool = False) -> None:
+    connection.sendall(_HEADER.pack(_MAGIC, len(frame), stays_open) + frame)
+
+
+def _read(connection: socket.socket, timeout_s: float | None) -> tuple[bytes, bool]:
+    """A frame, and whether the connection stays open."""
+    deadline = time.monotonic() + (timeout_s or 0)
     received = bytearray()
     size = _HEADER.size
     while len(received) < size:
-        connection.settimeout(max(deadline - time.monotonic(), 0.001))
+        connection.settimeout(timeout_s and max(deadline - time.monotonic(), 0.001))
         chunk = connection.recv(65536)
         received += chunk
         if not chunk or not _MAGIC.startswith(received[: len(_MAGIC)]):
@@ -194,4 +254,4 @@ def _read(connection: socket.socket, timeout_s: float) -> bytes:
             size = _HEADER.size + _HEADER.unpack_from(received)[1]
         if size > _HEADER.size + MAX_FRAME_BYTES:
             raise ConnectionError
-    return bytes(received[_HEADER.size : size])
+    return bytes(received[_HEADER.size : size]), _HEADER.unpack_from(received)[2]

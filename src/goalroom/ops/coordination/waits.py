@@ -10,7 +10,7 @@ from goalroom.core.paths import listed
 from goalroom.core.plan_text import shorten
 from goalroom.core.planning.goals import RESUMABLE, Goal
 from goalroom.core.planning.todos import IN_HAND, Todo, TodoStatus
-from goalroom.core.reasons import Reason
+from goalroom.core.reasons import Reason, aside
 from goalroom.core.records import replace
 from goalroom.core.refusal import Refusal
 from goalroom.core.review import checks
@@ -71,8 +71,7 @@ def has_ended(call: Call, name: str) -> bool:
 
 
 def cause_of(reason: Reason | None) -> str:
-    """To follow a status. The code `other` tells a reader nothing."""
-    return f" ({reason.code.replace('_', ' ')})" if reason and reason.code != "other" else ""
+    return aside(reason.code if reason else None)
 
 
 def command_for(goal: Goal, words: str) -> str:

@@ -107,7 +107,8 @@ class Links:
         return answer
 
     def close(self) -> None:
-        self.wire.transport.close()
+        for wire in filter(None, (self.local, self.network)):
+            wire.transport.close()
 
 
 def _nats(url: str, key: bytes) -> Transport:
