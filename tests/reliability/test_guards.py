@@ -389,8 +389,12 @@ def test_a_route_needs_an_edge_a_room_and_for_force_a_parent_with_a_reason():
     ]:
         assert code(routing.check_route, *route) == expected
     assert not routing.is_above(routing.THE_USER, routing.THE_USER)
-    limits = [list(routing.rate_limits(Settings(), urgency)) for urgency in ("normal", "urgent", "force")]
-    assert limits == [[None], [None, "urgent"], [None, "force"]]
+
+
+def test_urgent_and_force_have_limits_of_their_own_and_a_limit_refuses_the_next_message():
+    settings = Settings(urgent_per_minute=7, force_per_minute=2)
+    assert [routing.own_limit(settings, urgency) for urgency in ("normal", "urgent", "force")] == [None, 7, 2]
+    assert [code(routing.check_rate, "ann", sent, 2) for sent in (1, 2)] == [None, "rate_limited"]
 
 
 def test_only_the_same_open_message_within_a_minute_is_a_repeat():
