@@ -172,3 +172,15 @@ def test_a_bug_in_a_sound_store_is_not_called_damage(team):
     with pytest.raises(ZeroDivisionError), Call(team.lead.session, "bug").writing():
         _ = 1 / 0
     assert team.add() == "1"
+
+
+@pytest.mark.sqlite_only
+@pytest.mark.timeout(30)
+def test_repair_ends_when_a_damaged_index_leads_back_to_its_own_start(team):
+    project = team.project
+    for name in "abc":
+        spoil(project, "INSERT INTO leftovers VALUES (?, '{}')", f"/key-{name}")
+    project.stack.close()
+    database = project.state / "goalroom.db"
+    database.write_bytes(database.read_bytes().replace(b"/key-c", b"/key-0"))
+    assert "1 unreadable tables" in check(project.api(), repair=True).lost[-1]

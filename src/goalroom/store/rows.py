@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from goalroom.store.engine import Connection
+from goalroom.store.fault import Fault
 from goalroom.store.log import PAGE_ROWS
 from goalroom.store.table import all_tables
 
@@ -29,10 +30,13 @@ def scan(connection: Connection, name: str) -> Iterator[tuple[Any, ...]]:
         f"ORDER BY {', '.join(key)} LIMIT {PAGE_ROWS}",
     )
     onward = f"{select} WHERE ({', '.join(key)}) > ({', '.join('?' * len(key))}) {order}"
-    page = connection.execute(f"{select} {order}")
+    page, ends = connection.execute(f"{select} {order}"), set()
     while page:
+        if (end := page[-1][: len(key)]) in ends:  # A damaged index can lead round in a circle.
+            raise Fault("database_corrupt", f"The rows of {name} are out of order.")
+        ends.add(end)
         yield from page
-        page = connection.execute(onward, page[-1][: len(key)])
+        page = connection.execute(onward, end)
 
 
 def wipe(connection: Connection) -> None:
