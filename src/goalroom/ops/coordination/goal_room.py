@@ -155,10 +155,10 @@ def _terms_of(request: Post, hashes: dict[str, str]) -> Terms:
 
 def _readers(call: Call, goal: Goal, post: RoomPost, parent: str) -> list[str]:
     """The parent whatever the audience, and those of the audience who are there."""
-    where = "(name = ? OR parent IN (?, ?, ?)) AND role <> 'subagent'"
-    team = call.tx.find(SEATS, where, goal.owner, goal.owner, parent, post.sender)
-    roles, is_held = rules.AUDIENCE_ROLES[post.audience], call.store.engine.is_held
-    present = [seat.name for seat in team if seat.role in roles and seat.epoch and is_held(seat.name)]
+    roles, leaders = rules.AUDIENCE_ROLES[post.audience], (goal.owner, parent, post.sender)
+    live = filter(None, (call.tx.get(SEATS, name) for name in sorted(call.store.engine.holders())))
+    team = (seat for seat in live if seat.name == goal.owner or (seat.parent and seat.parent in leaders))
+    present = [seat.name for seat in team if seat.role in roles]
     return present if parent == USER and not post.request_id else [parent, *present]
 
 
