@@ -1,7 +1,5 @@
 """An oracle judges a risky merge candidate, and the parent approves and applies it."""
 
-
-
 from goalroom.core import reasons
 from goalroom.core.ownership import merges
 from goalroom.core.ownership.merges import (
