@@ -7,7 +7,6 @@ import click
 
 from goalroom.cli.common import plain, run
 from goalroom.core.refusal import Refusal
-from goalroom.ops.planning.todo_views import get_goal_todos
 
 
 def ref(todo: str | None) -> dict[str, Any]:
@@ -16,6 +15,8 @@ def ref(todo: str | None) -> dict[str, Any]:
 
 def complete_todo(context: click.Context, parameter: click.Parameter, typed: str) -> list[Any]:
     from click.shell_completion import CompletionItem
+
+    from goalroom.ops.planning.todo_views import get_goal_todos
 
     with suppress(Refusal), context:
         rows = run(get_goal_todos).todos or []

@@ -2,8 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
-from functools import cache
+from collections.abc import Iterable, Iterator
 from importlib import import_module
 from typing import Any
 
@@ -14,32 +13,32 @@ _FOLDER = os.path.dirname(os.path.dirname(__file__))
 _DECLARATION = rb"(?s)\n@(?:query|mutation|procedure)\(.*?\ndef (\w+)"
 
 
-@cache
-def _modules() -> dict[str, str]:
-    """The module of each operation. Reading them all takes a tenth of the time that importing does."""
-    found: dict[str, str] = {}
+def _declarations() -> Iterator[tuple[str, str]]:
+    """Each operation's name and module. Reading the modules takes a tenth of the time that importing does."""
     for folder, inner, files in os.walk(_FOLDER):
         inner[:] = [name for name in inner if name != "__pycache__"]
         package = f"goalroom.ops{folder.removeprefix(_FOLDER).replace(os.sep, '.')}"
         for file in files:
             if file.endswith(".py"):
-                with open(os.path.join(folder, file), "rb") as source:
+                with open(os.path.join(folder, file), "rb", buffering=0) as source:
                     names = re.findall(_DECLARATION, source.read())
-                found |= {name.decode(): f"{package}.{file[:-3]}" for name in names}
-    return found
+                yield from ((name.decode(), f"{package}.{file[:-3]}") for name in names)
 
 
 def operations() -> dict[str, Operation[..., Any]]:
-    return {name: find(name) for name in sorted(_modules())}
+    modules = dict(sorted(_declarations()))
+    for module in modules.values():
+        import_module(module)
+    return {name: declared[name] for name in modules}
 
 
 def find(name: str) -> Operation[..., Any]:
-    if name not in declared and name in _modules():
-        import_module(_modules()[name])
-    if name in declared:
-        return declared[name]
-    step = suggest(name, _modules()) or "`goalroom call --list` names them all."
-    raise Refusal("unknown_tool", f"There is no operation called {name[:64]!r}.", step)
+    if name not in declared:
+        if not (module := next((module for each, module in _declarations() if each == name), None)):
+            step = suggest(name, dict(_declarations())) or "`goalroom call --list` names them all."
+            raise Refusal("unknown_tool", f"There is no operation called {name[:64]!r}.", step)
+        import_module(module)
+    return declared[name]
 
 
 def suggest(word: str, known: Iterable[str]) -> str | None:
