@@ -18,6 +18,7 @@ from goalroom.core.review.freshness import MEANING
 from goalroom.ops.base.results import Result
 from goalroom.ops.review.by_hand import give_verdict
 from goalroom.ops.review.packets import SECTIONS, Packet, get_review_packet
+from goalroom.ops.review.roots import commit_at
 
 _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
@@ -85,7 +86,8 @@ def _view(packet: Packet) -> str:
 
 
 def _diff(packet: Packet) -> str:
-    patch = workspace.content.diff(session().place.worktree(packet.root), packet.base, packet.content)
+    place = session().place if commit_at(packet.root) else session().place.worktree(packet.root)
+    patch = workspace.content.diff(place, packet.base, packet.content)
     return "\n".join(
         click.style(line, fg=_DIFF_COLOURS.get(line[:1])) for line in plain_lines(patch).split("\n")
     )
