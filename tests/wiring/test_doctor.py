@@ -87,6 +87,12 @@ def test_codex_is_asked_which_hooks_it_would_skip(stage):
     assert "Codex says" in doctor(stage)["codex trust"]
 
 
+def test_codex_is_not_blamed_for_hooks_that_were_uninstalled(stage):
+    HOSTS["codex"](stage).wire()
+    stage.goalroom("uninstall")
+    assert {"codex wiring", "codex trust"} & doctor(stage).keys() == {"codex wiring"}
+
+
 def test_pi_passes_once_a_folder_above_is_trusted(stage):
     stage.run("goalroom", "init", "--host", "pi")
     assert "not trusted" in doctor(stage)["pi trust"]

@@ -13,6 +13,7 @@ from goalroom.hosts import claude
 from goalroom.hosts.events import SERVER
 from goalroom.hosts.wiring.layout import peek
 from goalroom.hosts.wiring.pieces import lookup
+from goalroom.hosts.wiring.plans import wired_hosts
 from goalroom.workspace.place import Place
 
 _CODEX_TIMEOUT_S = 20
@@ -83,7 +84,7 @@ def codex_obstacles(place: Place) -> Iterator[Problem]:
     skipped = [
         hook for hook in ours if not hook["enabled"] or hook["trustStatus"] not in ("trusted", "managed")
     ]
-    if not ours:
+    if not ours and "codex" in wired_hosts(place):
         yield Problem("Codex loads none of the goalroom hooks.", "Check that `features.hooks` is not off.")
     elif skipped:
         message = (
