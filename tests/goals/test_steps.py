@@ -49,3 +49,13 @@ def test_each_tool_and_its_command_exist():
 def test_a_check_that_cannot_start_is_warned_of(project):
     assert "absent-tool is not on PATH" in project.cli("check allow absent-tool").stderr
     assert "absent-tool is not on PATH" in project.cli("init --host pi --check absent-tool").stderr
+
+
+def test_status_does_not_say_that_a_check_which_ran_has_not(project, team):
+    project.cli("check run")
+    assert "runs with the proposal" in project.cli("status").stdout
+
+
+def test_the_user_learns_who_was_not_told(project, team):
+    team.user.pause_goal(pause_reason="Lunch")
+    assert project.cli("goal resume").stderr == "Not running, and so not told: lead.\n"

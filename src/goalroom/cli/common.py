@@ -114,7 +114,7 @@ def show(result: Result, view: str | Callable[[], str]) -> None:
         click.echo(text)
     if result.undelivered and not wants_json():
         click.echo(
-            click.style(f"Not there to read your text: {', '.join(result.undelivered)}.", dim=True), err=True
+            click.style(f"Not running, and so not told: {', '.join(result.undelivered)}.", dim=True), err=True
         )
 
 

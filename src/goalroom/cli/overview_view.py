@@ -110,7 +110,7 @@ def _goal(progress: Progress) -> Iterator[str]:
     for stage in progress.stages:
         yield f"{_MARKS[stage.state]} {stage.name:9}{dim(plain(stage.note))}"
         if stage.name == "Checks":
-            yield from (f"{'':11}{views.check_line(check)}" for check in progress.gate.checks)
+            yield from (f"{'':11}{line}" for line in views.gate_checks(progress.gate))
     limits = ((meter, f"/{meter.limit:,}" if meter.limit else "") for meter in progress.budgets)
     yield dim(" · ".join(f"{meter.used:,}{limit} {meter.name}" for meter, limit in limits))
 

@@ -63,12 +63,17 @@ def progress(summary: Summary) -> str:
     return f"{summary.done}/{summary.total} done ({share}%) · open {summary.open} · blocked {summary.blocked}"
 
 
-def check_line(check: "CheckView") -> str:
+def check_line(check: "CheckView", pending: str = "not run yet") -> str:
     if check.exit_code is None:
-        return f"○ {plain(check.command)} {dim('not run yet')}"
+        return f"○ {plain(check.command)} {dim(pending)}"
     mark = style("✗", fg="red") if check.exit_code else style("✓", fg="green")
     outcome = f"exit {check.exit_code}, " if check.exit_code else ""
     return f"{mark} {plain(check.command)} {dim(f'{outcome}{(check.duration_ms or 0) / 1000:.1f} s')}"
+
+
+def gate_checks(gate: "Gate") -> list[str]:
+    """The gate knows results on proposed content only, so it cannot say that a check has never run."""
+    return [check_line(check, "runs with the proposal") for check in gate.checks]
 
 
 def status(result: "Status") -> str:
@@ -87,7 +92,7 @@ def status(result: "Status") -> str:
         ("owner", goal.owner or (None if goal.status == "complete" else "none yet; an agent can take_seat")),
         ("todos", progress(goal.summary)),
         ("usage", usage),
-        *each("checks", map(check_line, gate.checks)),
+        *each("checks", gate_checks(gate)),
         ("checks", "none, so only your review or waiver can finish it" if lacks_checks else None),
         ("proposal", _proposal(gate, goal.proposal_hash)),
         ("oracle", _oracle(gate)),
