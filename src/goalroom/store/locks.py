@@ -49,8 +49,7 @@ def sync_folder(path: str) -> None:
 def hold(path: str) -> FileLock | None:
     for _ in range(_TRIES):
         descriptor = open_private(path)
-        # A file with no links was removed by `held_in` since it was opened.
-        if _try(descriptor, fcntl.LOCK_EX) and os.fstat(descriptor).st_nlink:
+        if _try(descriptor, fcntl.LOCK_EX) and _is_still_at(descriptor, path):
             return FileLock(descriptor)
         os.close(descriptor)
         time.sleep(0.01)  # It may only be `is_held`, which takes the lock for an instant.
@@ -85,6 +84,14 @@ def _is_held_else_remove(path: str) -> bool:
             return True
         os.unlink(path)
     return False
+
+
+def _is_still_at(descriptor: int, path: str) -> bool:
+    """`held_in` may have removed it since it was opened. On FUSE it then keeps a link, by a hidden name."""
+    try:
+        return os.path.samestat(os.fstat(descriptor), os.stat(path))
+    except FileNotFoundError:
+        return False
 
 
 def _try(descriptor: int, mode: int) -> bool:
