@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -33,6 +34,19 @@ def propose(project, server):
     server.call("complete_goal_todo", todo_path="1")
     proposed = server.call("propose_goal_completion", completion_summary="Done", no_ship=False, **LISTS)
     return {**PASS, "evidence_summary": "Read it", "expected_proposal_hash": proposed["proposalHash"]}
+
+
+def validate(server, claim_hash, attempt_id):
+    return server.call(
+        "validate_goal_todo_claim",
+        **PASS,
+        recommended_action="accept_claim",
+        confidence="HIGH",
+        claim_hash=claim_hash,
+        expected_attempt_id=attempt_id,
+        expected_validation_policy="oracle_required",
+        output_hash="0" * 64,
+    )
 
 
 def finish(server, decided):
@@ -87,14 +101,26 @@ def test_a_client_that_restarts_its_server_cannot_review_its_own_claim(team):
         )
         claim = first.call("return_goal_todo_claim", expected_attempt_id=link.attempt_id, claim_text="Done")
     with serve(team.project) as second:
-        outcome = second.call(
-            "validate_goal_todo_claim",
-            **PASS,
-            recommended_action="accept_claim",
-            confidence="HIGH",
-            claim_hash=claim["claimHash"],
-            expected_attempt_id=link.attempt_id,
-            expected_validation_policy="oracle_required",
-            output_hash="0" * 64,
-        )
+        outcome = validate(second, claim["claimHash"], link.attempt_id)
     assert outcome.get("code") == "self_review"
+
+
+def test_a_parent_that_restarts_its_server_is_not_the_oracle_of_what_it_decides(project):
+    project.user.allow_check(command=CHECK, required=True)
+    with serve(project) as first:
+        first.call("create_goal", objective="Ship it")
+        lead = next(row.name for row in project.user.get_seats().seats if row.held)
+        ann = project.seat("ann", "worker", lead)
+        planned = first.call("plan_pool", assignments=[{"seat": "ann", "owned_paths": ["check.sh"]}])
+        Path(planned["assignments"][0]["worktree"], "check.sh").write_text("true\n")
+        first.call("add_goal_todo", title="Work")
+        terms = {"todo_path": "1", "agent": "ann", "validation_policy": "oracle_required"}
+        attempt_id = first.call("link_goal_todo_delegation", **terms)["attemptId"]
+        claim = ann.return_goal_todo_claim(expected_attempt_id=attempt_id, claim_text="Done")
+        candidate = ann.submit_merge().candidate_id
+    with serve(project) as second:
+        outcomes = (
+            second.call("decide_merge", candidate_id=candidate, decision="pass"),
+            validate(second, claim.claim_hash, attempt_id),
+        )
+    assert [outcome.get("code") for outcome in outcomes] == ["self_review"] * 2

@@ -9,7 +9,6 @@ from goalroom.core.ownership.merges import (
     Decision,
     Status,
 )
-from goalroom.core.plan_text import tidy
 from goalroom.core.planning import goals
 from goalroom.core.records import replace
 from goalroom.core.refusal import LATER, Refusal
@@ -90,9 +89,7 @@ def _check_independent(call: Call, candidate: Candidate) -> None:
     caller, goal = call.caller, call.tx.need(GOALS, candidate.goal_id)
     own = owning.assignment_of(call.tx, candidate.seat)
     edited = independence.edited_by(call, goal, caller.name, caller.agent)
-    parent = need_seat(call.tx, candidate.seat).parent
-    deciders = [need_seat(call.tx, name) for name in tidy([parent or "", goal.owner or ""])]
-    if any(caller.name == seat.name or (caller.agent and caller.agent == seat.agent) for seat in deciders):
+    if independence.sits_in(call, need_seat(call.tx, candidate.seat).parent, goal.owner):
         how = "decides on this merge"
     elif independence.is_among(call, candidate.authors) or any(own and own.owns([path]) for path in edited):
         how = "worked on this candidate"

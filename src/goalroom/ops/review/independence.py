@@ -22,6 +22,13 @@ def is_among(call: Call, parties: Collection[str]) -> bool:
     return any(authorship.client_of(agent) == client and not _is_live(call, agent) for agent in agents)
 
 
+def sits_in(call: Call, *names: str | None) -> bool:
+    """Whether the caller has one of these seats, or had it until its client restarted its server."""
+    seats = [seat for name in names if (seat := call.tx.get(SEATS, name))]
+    agents = [f"agent:{seat.agent}" for seat in seats if seat.agent]
+    return is_among(call, [*(f"seat:{seat.name}" for seat in seats), *agents])
+
+
 def _is_live(call: Call, agent: str) -> bool:
     seat = call.tx.first(SEATS, "agent = ?", agent)
     return seat is not None and call.store.engine.is_held(seat.name)
@@ -49,7 +56,7 @@ def check_claim(call: Call, goal: Goal, todo: Todo, attempt: Attempt) -> None:
     ties = {
         f"edited {listed(edited)} in this claim": bool(edited),
         f"worked on TODO {todo.path}": is_among(call, todo.authors),
-        "settles this claim": caller.name in (attempt.parent, goal.owner),
+        "settles this claim": sits_in(call, attempt.parent, goal.owner),
     }
     if how := next((how for how, holds in ties.items() if holds), None):
         raise authorship.self_review(caller, how, "validate_goal_todo_claim", f"goalroom review {todo.path}")
