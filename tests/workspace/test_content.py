@@ -231,6 +231,20 @@ def test_remembered_hashes_of_untracked_files_never_change_a_digest(tree, monkey
         assert remembered == afresh(tree)
 
 
+def test_an_edit_made_while_many_untracked_files_are_read_is_seen_the_next_time(tree, monkeypatch):
+    monkeypatch.setattr("goalroom.workspace.untracked.MANY", 1)
+    (tree.root / ".git/goalroom/run").mkdir(parents=True)
+    tree.write(".git/info/attributes", "z filter=slow\n")
+    # Git has read `a` by now. The edit keeps its size and second, and the index is written in the next.
+    edit = "now=$(date +%s); echo two > a; while [ $(date +%s) = $now ]; do sleep 0.05; done; sleep 0.05"
+    tree.git("config", "filter.slow.clean", f"grep -q two a || {{ {edit}; }}; cat")
+    until(lambda: 0.05 < time.time() % 1 < 0.3)
+    tree.write("a", "one\n")
+    tree.write("z")
+    snapshot(tree.place)
+    assert tree.git("show", f"{snapshot(tree.place)}:a") == "two"
+
+
 def test_a_digest_is_reused_only_while_nothing_has_changed(tree, monkeypatch):
     def rewrite(path):
         before = (file := tree.root / path).stat()

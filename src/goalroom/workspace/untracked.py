@@ -3,6 +3,7 @@
 import os
 import shutil
 import stat
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -28,7 +29,7 @@ def add(index: Index, files: list[str]) -> None:
 
 
 def _add(index: Index, files: list[str]) -> None:
-    place = index.place
+    place, began = index.place, time.time() - 1  # The clock of a filesystem lags a little.
     with private_index(place, kept := _kept(place)) as memo:
         known = set(git.split(memo.git("ls-files", "-z")))
         memo.remove(list(known.difference(files)))
@@ -37,6 +38,8 @@ def _add(index: Index, files: list[str]) -> None:
                 git.attempt(place, "fast-import", "--quiet", "--depth=0", stdin=blobs)
         memo.add(files)
         memo.git("write-tree")  # It fails if a blob is missing.
+        # Git trusts each entry that is older than the index, but a file may have changed since it was read.
+        os.utime(memo.file, (began, began))
         with suppress(OSError):  # Looking at a project must not create its state folder.
             os.replace(shutil.copy2(memo.file, f"{kept}.{os.urandom(4).hex()}"), kept)
         index.git("update-index", "-z", "--index-info", fields=git.split(memo.git("ls-files", "-z", "-s")))
