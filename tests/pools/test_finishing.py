@@ -14,6 +14,14 @@ def test_a_goal_is_not_proposed_while_work_is_unmerged(pool):
     assert not pool.roots["ann"].parent.exists()
 
 
+def test_cleaning_spares_a_worktree_that_holds_another(pool):
+    pool.git("ann", "worktree", "add", "-q", "--detach", ".claude/worktrees/helper")
+    unmerged = pool.write("ann", ".claude/worktrees/helper/a/new.txt")
+    pool.team.user.clear_goal()
+    assert pool.team.user.clean_pools().kept == [str(pool.roots["ann"])]
+    assert unmerged.exists()
+
+
 def test_cleaning_leaves_a_locked_worktree_whole_and_removes_a_kept_checkout(pool, monkeypatch):
     monkeypatch.setattr("goalroom.workspace.scratch.KEPT_INDEX_BYTES", 0)
     pool.write("ann", "a/new.txt")

@@ -112,6 +112,13 @@ def unmerged(place: Place) -> list[str]:
     return sorted({line.partition("\t")[2] for line in split(run(place, "ls-files", "-z", "--unmerged"))})
 
 
+def worktree_roots(place: Place) -> list[str]:
+    """The project's worktrees that are on disk, the main checkout included."""
+    rows = os.fsdecode(attempt(place, "worktree", "list", "--porcelain").stdout).split("\n")
+    roots = (row.removeprefix("worktree ") for row in rows if row.startswith("worktree "))
+    return [root for root in roots if os.path.exists(os.path.join(root, ".git"))]
+
+
 def identity(place: Place) -> dict[str, str]:
     """The variables that let git commit where the user has not told it who they are."""
     if not attempt(place, "var", "GIT_COMMITTER_IDENT").returncode:

@@ -87,6 +87,8 @@ def retire(place: Place, seat: str, root: str, target: str, leftovers: content.L
     """Remove a worktree and its branch, unless either holds work that `target` lacks."""
     if not _is_merged(place, seat, root, target, leftovers):
         return False
+    if any(other.startswith(f"{root}/") for other in git.worktree_roots(place)):
+        return False  # No digest shows the work in a worktree that a host made inside this one.
     if _is_removable(place, root):
         with suppress(OSError):  # Git deletes what is left, but takes one file at a time.
             sweep(root)

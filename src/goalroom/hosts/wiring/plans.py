@@ -56,9 +56,7 @@ def wired_elsewhere(place: Place) -> dict[str, list[str]]:
     """The hosts that are wired in the project's other worktrees, by folder."""
     if not (place.common_dir and shutil.which("git")):
         return {}
-    rows = os.fsdecode(git.attempt(place, "worktree", "list", "--porcelain").stdout).split("\n")
-    roots = (row.removeprefix("worktree ") for row in rows if row.startswith("worktree "))
-    others = (place.worktree(root) for root in roots if os.path.exists(os.path.join(root, ".git")))
+    others = map(place.worktree, git.worktree_roots(place))
     return {
         other.root: hosts for other in others if other.root != place.root and (hosts := wired_hosts(other))
     }
