@@ -72,3 +72,15 @@ def test_a_program_in_an_inactive_environment_is_pointed_out(tree):
     assert "`.venv/bin/testing-tool -q`" in missing(tree.place, "testing-tool -q")
     assert "Install it" in missing(tree.place, "another-tool")
     assert missing(tree.place, "git status") is None
+
+
+@pytest.mark.parametrize("worktree", ["finder"], indirect=True)
+def test_an_import_hook_does_not_supply_a_module_that_the_work_deleted(worktree):
+    (worktree.root / "src/app.py").unlink()
+    assert check(worktree, f".venv/bin/{TEST}").runs[0].exit_code == 1
+
+
+def test_a_program_is_borrowed_from_an_environment_that_is_a_link(tree, worktree, scratch):
+    (tree.root / ".venv").symlink_to((tree.root / ".venv").rename(scratch / "elsewhere"))
+    tree.write(".gitignore", ".venv\n")
+    assert printed(worktree, f".venv/bin/{TEST}") == "work"

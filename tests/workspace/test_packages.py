@@ -56,6 +56,24 @@ def test_a_workers_own_venv_imports_its_work(tree, install):
     assert Path(where).is_relative_to(ann.root)
 
 
+def test_activating_never_enters_the_users_environment_though_it_is_a_link(tree, scratch):
+    venv.create(scratch / "elsewhere", symlinks=True)
+    (tree.root / ".venv").symlink_to(scratch / "elsewhere")
+    ann = worker(tree)
+    line = ". .venv/bin/activate; echo $VIRTUAL_ENV; python -c 'import sys; print(sys.prefix)'"
+    assert shell(ann, line).split() == [f"{ann.root}/.venv"] * 2
+    assert shell(ann, ". .venv/bin/activate; deactivate; echo $VIRTUAL_ENV$PATH") == shell(ann, "echo $PATH")
+
+
+@pytest.mark.parametrize("rule", ["", "node_modules", "node_modules/", "/node_modules/*"])
+def test_packages_never_become_content_whatever_the_line_endings_of_gitignore(tree, rule):
+    tree.write(".gitignore", f"dist\r\n\r\n{rule}\r\n")
+    tree.write("package.json", "{}")
+    tree.commit()
+    tree.write("node_modules/runner/run.js")
+    assert (worker(tree).root / "node_modules").exists() == bool(rule)
+
+
 @pytest.fixture
 def node(tree, scratch):
     """A workspace with a package of its own, and an installed test runner."""

@@ -5,8 +5,10 @@ import re
 import shlex
 import shutil
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 
+from goalroom.core.paths import outers_of
 from goalroom.core.review.checks import words
 from goalroom.workspace import git
 from goalroom.workspace.place import Place, locate
@@ -14,6 +16,10 @@ from goalroom.workspace.place import Place, locate
 VENVS = (".venv", "venv")
 # From a folder of programs to its packages: an environment's own, or those behind pyenv's shims.
 _SITES = ("lib/python*/site-packages", "versions/*/lib/python*/site-packages")
+# For a flat layout, setuptools installs an import hook with a table from modules to paths.
+_FINDERS = "__editable___*_finder.py"
+_FINDER_TABLE = re.compile(r"^(?:MAPPING|NAMESPACES)\b.*", re.MULTILINE)
+_QUOTED_PATH = re.compile(r"'(/[^']+)'")
 
 
 def lender(place: Place) -> str | None:
@@ -49,8 +55,10 @@ def python_path(place: Place, env: Mapping[str, str], program: str = "") -> dict
 
 def own_sources(place: Place, environments: list[Path]) -> list[str]:
     """This worktree's folders for the code that those environments import from another checkout."""
-    installed = (source for prefix in environments for source in _editable_sources(prefix))
-    return [twin for source in installed if (twin := _twin(place, source))]
+    sites = [site for prefix in environments for pattern in _SITES for site in prefix.glob(pattern)]
+    own = [twin for site in sites for source in _editable_sources(site) if (twin := _twin(place, source))]
+    finders = [_redirect(place, finder) for site in sites for finder in site.glob(_FINDERS)]
+    return [*own, *filter(None, finders)]
 
 
 def as_installed(place: Place, command: str) -> str | None:
@@ -75,17 +83,41 @@ def missing(place: Place, command: str) -> str | None:
 
 
 def _is_ignored(place: Place, path: str) -> bool:
+    links = (outer for outer in outers_of(os.path.normpath(path)) if Path(place.root, outer).is_symlink())
+    path = next(links, path)  # Git does not look behind a link, which an environment often is.
     return bool(git.run(place, "ls-files", "--others", "--ignored", "--exclude-standard", "--", path))
 
 
-def _editable_sources(prefix: Path) -> Iterator[str]:
+def _editable_sources(site: Path) -> Iterator[str]:
     """These files are read and never run, since a sandboxed agent may have written them."""
-    for site in (site for pattern in _SITES for site in prefix.glob(pattern)):
-        for file in site.glob("*.pth"):
-            yield from (line.rstrip() for line in text_of(file).splitlines() if os.path.isabs(line))
-        for file in site.glob("__editable___*_finder.py"):  # What setuptools writes for a flat layout.
-            for mapping in re.findall(r"^MAPPING\b.*", text_of(file), re.MULTILINE):
-                yield from map(os.path.dirname, re.findall(r": '(/[^']+)'", mapping))
+    for file in site.glob("*.pth"):
+        yield from (line.rstrip() for line in text_of(file).splitlines() if os.path.isabs(line))
+    for file in site.glob(_FINDERS):
+        for mapping in re.findall(r"^MAPPING\b.*", text_of(file), re.MULTILINE):
+            yield from map(os.path.dirname, _QUOTED_PATH.findall(mapping))
+
+
+def _redirect(place: Place, finder: Path) -> str | None:
+    """A folder with a copy of the import hook that names this worktree, to be imported in its place.
+
+    The hook itself would supply, from the other checkout, each module that the work has deleted or moved.
+    """
+
+    def own_path(quoted: re.Match[str]) -> str:
+        parent, name = os.path.split(quoted[1])
+        return repr(os.path.join(twin, name)) if (twin := _twin(place, parent)) else quoted[0]
+
+    text = text_of(finder)
+    redirected = _FINDER_TABLE.sub(lambda table: _QUOTED_PATH.sub(own_path, table[0]), text)
+    if redirected != text:
+        with suppress(OSError):  # A sandbox may keep git's directory read-only.
+            copy = Path(f"{place.git_dir}/goalroom-finders", finder.name)
+            if text_of(copy) != redirected:
+                copy.parent.mkdir(exist_ok=True)
+                (draft := copy.with_name(os.urandom(4).hex())).write_text(redirected, "utf-8")
+                draft.replace(copy)
+            return str(copy.parent)
+    return None
 
 
 def text_of(file: Path) -> str:

@@ -34,6 +34,13 @@ _DEPENDENCY_FIELDS = (
 _SHARE_BLOCKS = "-c" if sys.platform == "darwin" else "--reflink=auto"
 # Installers start Python through sh where its path is long, holds a blank or is relative.
 _PYTHON_SCRIPT = re.compile(rb"#!(/bin/sh\n'''exec' )?.*python")
+# The lender's script may spell its own path in any way, so an edited copy could still activate the lender.
+_ACTIVATE = """\
+deactivate() {{ PATH=${{PATH#"$VIRTUAL_ENV/bin:"}}; unset VIRTUAL_ENV; unset -f deactivate; }}
+export VIRTUAL_ENV={}
+export PATH="$VIRTUAL_ENV/bin:$PATH"
+unset PYTHONHOME
+"""
 
 
 def lend_node_modules(place: Place) -> list[str]:
@@ -100,9 +107,9 @@ def _dependencies(folder: Path) -> object:
 
 
 def _would_be_ignored(place: Place, folder: str) -> bool:
-    return not git.attempt(
-        place, "check-ignore", "--quiet", f"./{folder}/", env=git.PATHSPEC_MAGIC
-    ).returncode
+    # Git is asked about a name inside it, since a blank CRLF line matches any path that ends in a slash.
+    inside = f"./{folder}/package"
+    return not git.attempt(place, "check-ignore", "--quiet", inside, env=git.PATHSPEC_MAGIC).returncode
 
 
 def _copy_packages(lent: Path, own: Path, draft: Path) -> None:
@@ -131,13 +138,12 @@ def _add_sites(lent: Path, own: Path, sources: list[str]) -> None:
 def _add_programs(lent: Path, own: Path) -> None:
     """Scripts that call the lender's, since an installer could write through a link."""
     (own / "bin").mkdir()
+    (own / "bin/activate").write_bytes(os.fsencode(_ACTIVATE.format(shlex.quote(str(own)))))
     for program in filter(Path.is_file, (lent / "bin").iterdir()):
         twin = own / "bin" / program.name
         if re.fullmatch(r"python[\d.]*t?", program.name):
             shutil.copy(program, twin, follow_symlinks=False)
-        elif program.name.startswith("activate"):
-            twin.write_bytes(program.read_bytes().replace(bytes(lent), bytes(own)))
-        elif os.access(program, os.X_OK):
+        elif os.access(program, os.X_OK) and not program.name.lower().startswith("activate"):
             with program.open("rb") as file:
                 is_python = _PYTHON_SCRIPT.match(file.read(1024))
             argv = [own / "bin/python", program] if is_python else [program]
