@@ -25,10 +25,11 @@ def faster(work: str, ours_ms: float, peer: str, theirs_ms: float, target: float
     )
 
 
-def within(work: str, ours_ms: float, floor: str, floor_ms: float, target: float) -> Row:
+def within(work: str, ours_ms: float, floor: str, floor_ms: float, target: float | None) -> Row:
     ratio = ours_ms / floor_ms
     against = f"{floor} {figure(floor_ms)} ms"
-    return Row(work, f"{figure(ours_ms)} ms", against, f"{ratio:.2f} of it", f"≤ {target}", ratio <= target)
+    verdict = (f"≤ {target}", ratio <= target) if target else ("", None)
+    return Row(work, f"{figure(ours_ms)} ms", against, f"{ratio:.2f} of it", *verdict)
 
 
 def at_most(work: str, size: float, unit: str, limit: int, against: str = "") -> Row:

@@ -12,12 +12,12 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks import interfaces, stores, tour
+from benchmarks import floor, interfaces, stores, tour
 from benchmarks.peers import Backlog, Hcom, TaskMaster
 from benchmarks.rig import GOALROOM, call, figure, race, run, server, timed
 from benchmarks.row import Row, at_most, faster, within
 from goalroom import Goalroom
-from goalroom.mcp.client import Client
+from goalroom.mcp.client import ENVELOPE, Client
 
 SETTLE_S = 0.03
 """Time for a receiver to start waiting. It is not measured."""
@@ -28,10 +28,14 @@ CALLS = 100_000
 def writes(folder: Path) -> Iterator[Row]:
     for tasks, target in (100, 2), (2000, 10):
         peer = TaskMaster(folder, tasks)
-        with peer.client, server(stores.project(folder, tasks), "lead") as lead:
+        bare = Client([sys.executable, floor.__file__, str(folder / f"{tasks}.db")], protocol=ENVELOPE)
+        with peer.client, bare, server(stores.project(folder, tasks), "lead") as lead:
             ours = partial(call, lead, "add_goal_todo", title="New task", acceptance_criteria=["Some work"])
-            ms = race({"ours": timed(ours), "theirs": timed(peer.write)}, calls=15)
-        yield faster(f"MCP write, {tasks:,} tasks", ms["ours"], "task-master", ms["theirs"], target)
+            least = partial(call, bare, "add", title="New task")
+            ms = race({"ours": timed(ours), "floor": timed(least), "theirs": timed(peer.write)}, calls=15)
+        work = f"MCP write, {tasks:,} tasks"
+        yield faster(work, ms["ours"], "task-master", ms["theirs"], target)
+        yield within(work, ms["ours"], "the SDK and one synced row", ms["floor"], None)
 
 
 def next_task(folder: Path) -> Iterator[Row]:
@@ -206,8 +210,8 @@ def start(folder: Path) -> Iterator[Row]:
     floors = {"importing the SDK": importing("pass"), "the same, collector off,": importing("gc.disable()")}
     ours, theirs = until_listed(lambda: server(root, "lead")), until_listed(peer.server)
     ms = race({"ours": ours, "written": until_written, **floors, "backlog": theirs}, calls=2)
-    for floor in floors:
-        yield within("MCP start, to the tool list", ms["ours"], floor, ms[floor], 1.15)
+    for name in floors:
+        yield within("MCP start, to the tool list", ms["ours"], name, ms[name], 1.15)
     # The server builds the SDK's models at their first use, which leaves some of that work to the first call.
     yield within(
         "MCP start, to the first write", ms["written"], "importing the SDK", ms["importing the SDK"], 1.15
