@@ -59,3 +59,10 @@ def test_status_does_not_say_that_a_check_which_ran_has_not(project, team):
 def test_the_user_learns_who_was_not_told(project, team):
     team.user.pause_goal(pause_reason="Lunch")
     assert project.cli("goal resume").stderr == "Not running, and so not told: lead.\n"
+
+
+def test_why_gives_the_commands_that_finish_a_proposed_goal(project, team):
+    team.ready()
+    assert "`goalroom review`" in project.cli("why").stdout
+    project.cli("review --pass")
+    assert "`goalroom goal complete`" in project.cli("why").stdout

@@ -76,8 +76,9 @@ def test_it_is_the_same_after_reruns_later_work_compaction_and_import(project, t
 def test_only_a_goal_that_goalroom_verified_has_one(project, team):
     team.ready()
     team.decide()
-    with refused("goal_status_invalid"):
+    with refused("goal_status_invalid") as caught:
         certificate(team.user)
+    assert "goal complete" in project.cli(caught.value.next.split("`")[1].removeprefix("goalroom ")).stdout
     team.finish()
     team.lead.create_goal(objective="More")
     with refused("goal_status_invalid") as caught:

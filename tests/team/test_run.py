@@ -29,6 +29,7 @@ def test_one_command_ends_in_a_reviewed_merge(scripted, project, tmux):
 
     assert is_finished(project)
     assert "2/2 TODOs" in done.stdout
+    assert not project.user.get_status().team_down
     assert "merged into main" in done.stdout
     assert "work of ann merged" in done.stderr
     assert project.user.get_status().gate.reviewer.seat == "oracle"
@@ -98,6 +99,7 @@ def test_ctrl_c_pauses_the_goal_and_leaves_no_process(scripted, project):
     assert project.user.get_goal().status == "paused"
     assert [need["settle"] for need in project.call("get_waits")["needsYou"]] == ["goalroom run --resume"]
     assert [need["settle"] for need in scripted.status()["needsYou"]] == ["goalroom run --resume"]
+    assert "run --resume" in project.cli("status").stdout
     project.git("switch", "-qc", "hotfix")
     assert "git switch main" in project.cli(*RESUME, code=1).stderr
     project.git("switch", "-q", "main")

@@ -86,6 +86,7 @@ def status(result: "Status") -> str:
     revision = dim(f"(revision {goal.revision})")
     heading = f"{style('goal', bold=True)} {goal.goal_id} {coloured(goal.status)}{why} {revision}"
     lacks_checks = gate.lacks_checks and goal.status != "complete"
+    step = _NEXT[gate.next_action] if goal.summary.total else 'plan it: `goalroom todo add "TITLE"`'
     rows = [
         ("objective", plain(goal.objective)),
         ("scope", goal.scope),
@@ -97,7 +98,7 @@ def status(result: "Status") -> str:
         ("proposal", _proposal(gate, goal.proposal_hash)),
         ("oracle", _oracle(gate)),
         ("mode", result.activation),
-        ("next", _NEXT[gate.next_action] if goal.summary.total else 'plan it: `goalroom todo add "TITLE"`'),
+        ("next", "start the team again (`goalroom run --resume`)" if result.team_down else step),
     ]
     return f"{heading}\n{fields(rows)}"
 

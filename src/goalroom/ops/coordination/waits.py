@@ -17,6 +17,7 @@ from goalroom.core.review import checks
 from goalroom.core.seats import USER
 from goalroom.ops.base.call import Call
 from goalroom.ops.coordination import board_state
+from goalroom.ops.coordination.endings import has_ended
 from goalroom.ops.coordination.room_state import superior
 from goalroom.ops.review import obstacles
 from goalroom.ops.review.oracles import oracles_of
@@ -25,7 +26,6 @@ from goalroom.store.tables.goal_room import REQUESTS
 from goalroom.store.tables.goals import ATTEMPTS, GOALS, TODOS
 from goalroom.store.tables.messages import open_questions
 from goalroom.store.tables.pools import ASSIGNMENTS, CANDIDATES
-from goalroom.store.tables.project import SEATS
 
 MAX_GOALS = 16
 MAX_PER_SOURCE = 64
@@ -62,12 +62,6 @@ def with_status(call: Call, goal_id: str, status: TodoStatus, limit: int) -> lis
 
 def named(todo: Todo) -> str:
     return f"TODO {todo.path} ({shorten(todo.title)})"
-
-
-def has_ended(call: Call, name: str) -> bool:
-    """The seat had a live holder, and has none now."""
-    seat = call.tx.get(SEATS, name)
-    return seat is not None and seat.epoch > 0 and not call.store.engine.is_held(name)
 
 
 def cause_of(reason: Reason | None) -> str:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from goalroom.core.planning.goals import WAY_ON, Goal
+from goalroom.core.planning.goals import Goal
 from goalroom.core.refusal import LATER, NEVER, Refusal
 from goalroom.core.seats import ANYONE
 from goalroom.ops.base import targets
@@ -37,7 +37,8 @@ def get_certificate(call: Call, request: OfGoal) -> Certificate:
 
 
 def _not_complete(call: Call, goal: Goal) -> Refusal:
-    step = "Start another with `goalroom goal new`." if goal.cleared else WAY_ON[goal.status]
+    way_on = f"`goalroom status --goal {goal.id}` shows the next step."
+    step = "Start another with `goalroom goal new`." if goal.cleared else way_on
     if earlier := call.tx.first(GOALS, "standing = 'complete'", order="seq DESC"):
         step += f" For the last complete goal, run `goalroom certificate --goal {earlier.id}`."
     message = f"{goal.id} is {goal.standing}, and only a complete goal has a certificate."

@@ -11,6 +11,7 @@ from goalroom.ops.base.call import Call
 from goalroom.ops.base.declare import Request, query
 from goalroom.ops.base.results import Part, Result
 from goalroom.ops.base.targets import OfGoal
+from goalroom.ops.coordination.endings import team_is_down
 from goalroom.ops.planning.goal_views import GoalView, view_goal
 from goalroom.ops.review import obstacles, verifying
 from goalroom.ops.review.obstacles import Blocker
@@ -37,6 +38,8 @@ class Status(Result):
     goal: GoalView | None = None
     gate: Gate | None = None
     budget: Budget | None = None
+    team_down: bool = False
+    """The goal is open, and the launched team that has it has ended."""
 
 
 def gate_of(call: Call, goal: Goal) -> Gate:
@@ -69,7 +72,8 @@ def get_status(call: Call, request: OfGoal) -> Status:
     if goal is None:
         return Status(call.settings.activation, status="no_goal")
     view = view_goal(call, goal)
-    return Status(call.settings.activation, view, gate_of(call, goal), goal.budget, status=goal.status)
+    down = goal.status != "complete" and team_is_down(call, goal)
+    return Status(call.settings.activation, view, gate_of(call, goal), goal.budget, down, status=goal.status)
 
 
 class Hud(Result):

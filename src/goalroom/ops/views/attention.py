@@ -10,7 +10,8 @@ from goalroom.core.review.freshness import MEANING
 from goalroom.core.seats import USER
 from goalroom.ops.base.call import Call
 from goalroom.ops.base.results import Part
-from goalroom.ops.coordination.waits import cause_of, command_for, has_ended, open_goals, with_status
+from goalroom.ops.coordination.endings import has_ended, team_is_down
+from goalroom.ops.coordination.waits import cause_of, command_for, open_goals, with_status
 from goalroom.ops.review.gate import gate_of
 from goalroom.store.tables.teams import STINTS
 
@@ -28,10 +29,6 @@ class Snag(Part):
 def ended_seats(call: Call, graph: Graph) -> set[str]:
     """Those that are waited on, and whose session is over."""
     return {seat for seat in {wait.on for wait in graph.waits} if has_ended(call, seat)}
-
-
-def team_is_down(call: Call, goal: Goal) -> bool:
-    return bool(goal.owner and has_ended(call, goal.owner) and call.tx.get(STINTS, goal.owner))
 
 
 def needs_you(call: Call, graph: Graph, ended: Collection[str]) -> list[Wait]:

@@ -20,6 +20,7 @@ from goalroom.ops.base.results import Part, Result
 from goalroom.ops.base.targets import OfGoal
 from goalroom.ops.coordination import board, waits
 from goalroom.ops.coordination.board import Board
+from goalroom.ops.coordination.endings import team_is_down
 from goalroom.ops.ownership import queue
 from goalroom.ops.ownership.queue import PoolView
 from goalroom.ops.planning.goal_views import GoalView, view_goal
@@ -216,7 +217,7 @@ def _deadlock(cycle: list[Wait]) -> Snag:
 def _snags(call: Call, goal: Goal, progress: Progress, seats: list[SeatRow]) -> Iterator[Snag]:
     if absence := attention.absent_owner(call, goal):
         yield absence
-    if not attention.team_is_down(call, goal):  # Needs you has the one command for that.
+    if not team_is_down(call, goal):  # Needs you has the one command for that.
         ended = {seat.name for seat in seats if seat.presence == "ended"}
         for todo in progress.todos:
             if todo.status in IN_HAND and todo.status != "claim_returned" and todo.assignee in ended:

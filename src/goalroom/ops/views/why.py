@@ -12,7 +12,7 @@ from goalroom.ops.base.call import Call
 from goalroom.ops.base.declare import Request, query
 from goalroom.ops.base.results import Result
 from goalroom.ops.coordination import waits
-from goalroom.ops.coordination.waits import MAX_PER_SOURCE, named, with_status
+from goalroom.ops.coordination.waits import MAX_PER_SOURCE, command_for, named, with_status
 from goalroom.ops.planning.plan import first_in
 from goalroom.ops.views import attention
 from goalroom.ops.views.attention import Snag
@@ -63,9 +63,9 @@ def _remarks(call: Call, goal: Goal) -> Iterator[str]:
 def _next_step(call: Call, goal: Goal) -> str | None:
     tree = targets.tree_of(call, goal)
     if goal.status == "ready_for_oracle" and goal.decision:
-        return "The goal is approved: its owner has to complete it."
+        return f"The goal is approved, and its owner or you can run `{command_for(goal, 'goal complete')}`."
     if goal.status == "ready_for_oracle":
-        return "The goal awaits an independent review."
+        return f"The goal awaits an independent review, which you can give: `{command_for(goal, 'review')}`."
     if goal.status == "active" and not tree.blocker_count:
         return "Every required TODO is closed: the goal's owner has to propose completion."
     return None if tree.total else "The goal has no TODOs yet."
