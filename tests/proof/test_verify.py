@@ -101,6 +101,14 @@ def test_one_changed_byte_mode_or_file_fails_and_is_named(clone, change, named):
     assert named in error
 
 
+def test_a_clone_that_has_moved_on_is_told_which_commit_to_check_out(project, clone):
+    certified = project.git("rev-parse", "HEAD")
+    project.write("later.txt", "later")
+    project.commit()
+    project.git("pull", "-q", cwd=clone.root)
+    assert f"Check out commit {certified[:12]}," in clone.cli(code=1).stderr
+
+
 def test_sealing_a_forgery_again_is_caught_where_it_contradicts_itself_or_the_store(clone):
     for change, fault in (
         (lambda said: said["checks"][0].update(exitCode=1), "A check failed"),

@@ -36,14 +36,15 @@ def fetch(place: Place, commit: str) -> None:
 
 def find(place: Place, digest: str) -> str:
     """A commit that holds the content with this digest."""
-    if not (commit := _search(place, digest)):
+    if not (commit := holding(place, digest)):
         _mirror(place)
-    if commit := commit or _search(place, digest):
+    if commit := commit or holding(place, digest):
         return commit
     raise _unreachable(f"a commit with the content {digest[:12]}")
 
 
-def _search(place: Place, digest: str) -> str | None:
+def holding(place: Place, digest: str) -> str | None:
+    """A recent commit of this clone that holds the content. Nothing is fetched."""
     recent = git.run(place, "rev-list", "--all", "--max-count=1000", "--no-commit-header", "--format=%H %T")
     pairs = [line.split() for line in recent.splitlines()]
     exact = (commit for commit, tree in pairs if tree == digest)

@@ -23,7 +23,7 @@ from goalroom.ops.review.verifying import CheckView, check_failed
 from goalroom.store.store import Store
 from goalroom.store.tables.completions import COMPLETIONS
 from goalroom.store.tables.goals import GOALS
-from goalroom.workspace import content
+from goalroom.workspace import clones, content
 from goalroom.workspace.checks import run_checks
 from goalroom.workspace.place import Place
 
@@ -150,7 +150,9 @@ def _compare(place: Place, statement: Statement, tree: str, file: str) -> list[s
     message = (
         f"The content here is {rest[:12]}, and the certificate is about {statement.content[:12]}: {which}."
     )
-    step = "Check out the commit that holds the goal's work, with nothing added or changed, and verify again."
+    commit = place.git_dir and clones.holding(place, statement.content)
+    wanted = f"commit {commit[:12]}" if commit else "the commit that holds the goal's work"
+    step = f"Check out {wanted}, with nothing added or changed, and verify again."
     raise Refusal("content_changed", message, step, LATER)
 
 
