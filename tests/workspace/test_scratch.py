@@ -21,6 +21,7 @@ DEEDS = {
     "git init -q src; git init -q nested; touch vendor/module.py": True,
     "mv src ignored; ln -s ignored src": True,
     "mv ../../outside moved": True,
+    "mv ../../outside vendor": False,
     "git sparse-checkout set docs": False,
     "touch $(git rev-parse --git-dir)/index.lock": False,
     "rm .git": False,

@@ -5,6 +5,7 @@ the filesystem shows that nothing touched it since it was *sealed*, when a copy 
 """
 
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -12,6 +13,7 @@ from contextlib import contextmanager, suppress
 from goalroom.core.refusal import Refusal
 from goalroom.workspace import git, turns, worktrees
 from goalroom.workspace.command import Flag
+from goalroom.workspace.content import GITLINK
 from goalroom.workspace.index import STRICT
 from goalroom.workspace.place import Place
 from goalroom.workspace.sweeping import sweep
@@ -86,11 +88,17 @@ def _reuse(place: Place, root: str, commit: str) -> Place | None:
         git.run(
             scratch, *STRICT, "checkout", "--quiet", "--force", "--no-recurse-submodules", "--detach", commit
         )
-        git.run(
-            scratch, *STRICT, "clean", "--quiet", "-ffdx"
-        )  # A folder that is moved keeps its files' times.
-        return scratch
+        # A folder that is moved keeps its files' times, so the sweep has passed them over.
+        git.run(scratch, *STRICT, "clean", "--quiet", "-ffdx")
+        return None if _has_files_in_a_submodule(scratch) else scratch
     return None
+
+
+def _has_files_in_a_submodule(scratch: Place) -> bool:
+    """In a new checkout a submodule is an empty folder, and git cleans nothing there."""
+    listing = "\0" + git.run(scratch, "ls-files", "-z", "--stage")
+    submodules = re.findall(rf"\x00{GITLINK} [^\t]+\t([^\0]+)", listing)
+    return any(os.listdir(os.path.join(scratch.root, path)) for path in submodules)
 
 
 def _discard(place: Place, root: str) -> None:
