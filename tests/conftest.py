@@ -1,4 +1,5 @@
 import os
+import signal
 import sys
 import tempfile
 from contextlib import ExitStack
@@ -30,6 +31,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # A shell starts a background job with Ctrl-C ignored, and the commands under test would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     config.addinivalue_line(
         "markers", "sqlite_only: it relies on SQLite's files or plans, or on a local store"
     )
