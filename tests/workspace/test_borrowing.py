@@ -74,10 +74,19 @@ def test_a_program_in_an_inactive_environment_is_pointed_out(tree):
     assert missing(tree.place, "git status") is None
 
 
-@pytest.mark.parametrize("worktree", ["finder"], indirect=True)
-def test_an_import_hook_does_not_supply_a_module_that_the_work_deleted(worktree):
+def test_an_editable_install_does_not_supply_a_module_that_the_work_deleted(worktree):
     (worktree.root / "src/app.py").unlink()
-    assert check(worktree, f".venv/bin/{TEST}").runs[0].exit_code == 1
+    assert "app" in (run := check(worktree, f".venv/bin/{TEST}").runs[0]).tail
+    assert run.exit_code == 1
+
+
+@pytest.mark.parametrize("worktree", ["path"], indirect=True)
+def test_the_installed_metadata_and_the_environments_own_start_up_code_are_kept(tree, worktree):
+    tree.write("src/app.egg-info/PKG-INFO", "Name: app\nVersion: 7\n")
+    (site,) = tree.root.glob(".venv/lib/python*/site-packages")
+    (site / "sitecustomize.py").write_text("print('started')\n")
+    version = 'import importlib.metadata as m; print(m.version("app"))'
+    assert printed(worktree, f".venv/bin/python -c '{version}'").split() == ["started", "7"]
 
 
 def test_a_program_is_borrowed_from_an_environment_that_is_a_link(tree, worktree, scratch):

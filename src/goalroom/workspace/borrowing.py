@@ -4,7 +4,7 @@ import os
 import re
 import shlex
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -20,6 +20,8 @@ _SITES = ("lib/python*/site-packages", "versions/*/lib/python*/site-packages")
 _FINDERS = "__editable___*_finder.py"
 _FINDER_TABLE = re.compile(r"^(?:MAPPING|NAMESPACES)\b.*", re.MULTILINE)
 _QUOTED_PATH = re.compile(r"'(/[^']+)'")
+# Coming first is not enough: the other checkout would still supply a module that the work has deleted.
+_HIDING = os.path.join(os.path.dirname(__file__), "hiding")
 
 
 def lender(place: Place) -> str | None:
@@ -39,7 +41,7 @@ def program(place: Place, name: str) -> str:
 
 
 def python_path(place: Place, env: Mapping[str, str], program: str = "") -> dict[str, str]:
-    """The variable, if one is needed, that has Python import this worktree's code.
+    """The variables, if any are needed, that have Python import this worktree's code and no other's.
 
     An editable install names the checkout in which it was made. Left so, tests here would pass or fail
     on the code there.
@@ -49,16 +51,20 @@ def python_path(place: Place, env: Mapping[str, str], program: str = "") -> dict
     prefixes = {Path(place.root, folder).parent for folder in folders if folder}
     prefixes |= {Path(prefix) for name in ("VIRTUAL_ENV", "CONDA_PREFIX") if (prefix := env.get(name))}
     prefixes |= {Path(main, venv) for venv in VENVS} if (main := lender(place)) else set()
-    own = [twin for entry in given if (twin := _twin(place, entry))] + own_sources(place, sorted(prefixes))
-    return {"PYTHONPATH": os.pathsep.join(dict.fromkeys(own + given))} if own else {}
+    sites = _sites(sorted(prefixes))
+    twins = _twins(place, [*given, *_editable_sources(sites)])
+    if not (own := [*twins.values(), *_redirected_finders(place, sites)]):
+        return {}
+    return {
+        "PYTHONPATH": os.pathsep.join(dict.fromkeys([_HIDING, *own, *given])),
+        "GOALROOM_HIDDEN_SOURCES": os.pathsep.join(twins),
+    }
 
 
-def own_sources(place: Place, environments: list[Path]) -> list[str]:
-    """This worktree's folders for the code that those environments import from another checkout."""
-    sites = [site for prefix in environments for pattern in _SITES for site in prefix.glob(pattern)]
-    own = [twin for site in sites for source in _editable_sources(site) if (twin := _twin(place, source))]
-    finders = [_redirect(place, finder) for site in sites for finder in site.glob(_FINDERS)]
-    return [*own, *filter(None, finders)]
+def own_sources(place: Place, environment: Path) -> list[str]:
+    """This worktree's folders for the code that an environment imports from another checkout."""
+    sites = _sites([environment])
+    return [*_twins(place, _editable_sources(sites)).values(), *_redirected_finders(place, sites)]
 
 
 def as_installed(place: Place, command: str) -> str | None:
@@ -88,13 +94,27 @@ def _is_ignored(place: Place, path: str) -> bool:
     return bool(git.run(place, "ls-files", "--others", "--ignored", "--exclude-standard", "--", path))
 
 
-def _editable_sources(site: Path) -> Iterator[str]:
+def _sites(environments: list[Path]) -> list[Path]:
+    return [site for prefix in environments for pattern in _SITES for site in prefix.glob(pattern)]
+
+
+def _editable_sources(sites: list[Path]) -> Iterator[str]:
     """These files are read and never run, since a sandboxed agent may have written them."""
-    for file in site.glob("*.pth"):
-        yield from (line.rstrip() for line in text_of(file).splitlines() if os.path.isabs(line))
-    for file in site.glob(_FINDERS):
-        for mapping in re.findall(r"^MAPPING\b.*", text_of(file), re.MULTILINE):
-            yield from map(os.path.dirname, _QUOTED_PATH.findall(mapping))
+    for site in sites:
+        for file in site.glob("*.pth"):
+            yield from (line.rstrip() for line in text_of(file).splitlines() if os.path.isabs(line))
+        for file in site.glob(_FINDERS):
+            for mapping in re.findall(r"^MAPPING\b.*", text_of(file), re.MULTILINE):
+                yield from map(os.path.dirname, _QUOTED_PATH.findall(mapping))
+
+
+def _twins(place: Place, folders: Iterable[str]) -> dict[str, str]:
+    return {folder: twin for folder in folders if (twin := _twin(place, folder))}
+
+
+def _redirected_finders(place: Place, sites: list[Path]) -> list[str]:
+    finders = (finder for site in sites for finder in site.glob(_FINDERS))
+    return [folder for finder in finders if (folder := _redirect(place, finder))]
 
 
 def _redirect(place: Place, finder: Path) -> str | None:

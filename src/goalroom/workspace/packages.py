@@ -76,7 +76,7 @@ def lend_venv(place: Place) -> None:
                 own.mkdir()
                 (own / ".gitignore").write_text("*\n")
                 shutil.copy(lent / "pyvenv.cfg", own)
-                _add_sites(lent, own, borrowing.own_sources(place, [lent]))
+                _add_sites(lent, own, borrowing.own_sources(place, lent))
                 _add_programs(lent, own)
 
 
