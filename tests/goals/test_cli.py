@@ -137,3 +137,20 @@ def test_the_shell_completes_commands_tools_and_todos(team):
         words = {"COMP_WORDS": f"goalroom {typed}", "COMP_CWORD": str(typed.count(" ") + 1)}
         done = team.project.cli("", env={"_GOALROOM_COMPLETE": "bash_complete", **words})
         assert f"plain,{offered}" in done.stdout.splitlines()
+
+
+@pytest.mark.parametrize(
+    ("words", "seat", "code"),
+    [
+        (["get_goal"], "ann", 0),
+        (["add_goal_todo", '{"title": "Work"}'], "ann", 1),
+        (["get_goal", "{}"], "nobody", 1),
+        (["get_gaol"], "ann", 2),
+        (["get_goal", "{"], "ann", 2),
+    ],
+)
+def test_a_call_gives_the_same_however_its_seat_is_spelt(team, project, words, seat, code):
+    """The first spelling is answered without click."""
+    quick = project.cli("call", *words, "--as", seat, code=code)
+    assert quick.stdout.startswith("{")
+    assert quick.stdout == project.cli("call", f"--as={seat}", *words, code=code).stdout

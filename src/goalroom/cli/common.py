@@ -1,15 +1,13 @@
 """What the commands share: options, the session, and safe printing."""
 
-import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, ParamSpec, TypeVar
 
 import click
-import msgspec
 
-from goalroom.core.printable import UNSAFE
+from goalroom.cli.calling import print_json as print_json
 from goalroom.core.printable import plain as plain
 from goalroom.core.refusal import Refusal
 from goalroom.ops.base.declare import Operation, R
@@ -68,12 +66,20 @@ def run(operation: Operation[P, R], *args: P.args, **arguments: P.kwargs) -> R:
         if name in meta and name in operation.request.__struct_fields__
     }
     given = {name: value for name, value in arguments.items() if value is not None}
-    with progress_line():
+    with showing_progress():
         return session().ask(operation, **(target | given))
 
 
 @contextmanager
-def progress_line() -> Iterator[None]:
+def showing_progress() -> Iterator[None]:
+    """For the calls of this process's session."""
+    with progress_line() as progress:
+        session().progress = progress
+        yield
+
+
+@contextmanager
+def progress_line() -> Iterator[Callable[[str], None]]:
     """On a terminal, show a spinner from the first time that a call reports progress."""
     spinners: list[Any] = []
 
@@ -86,9 +92,7 @@ def progress_line() -> Iterator[None]:
         spinners[0].update(Text(plain(line)))
 
     with ExitStack() as stack:
-        if sys.stderr.isatty():
-            session().progress = show
-        yield
+        yield show if sys.stderr.isatty() else lambda line: None
 
 
 def on_terminal() -> bool:
@@ -98,12 +102,6 @@ def on_terminal() -> bool:
 
 def wants_json() -> bool:
     return bool(click.get_current_context().meta.get("json"))
-
-
-def print_json(value: object) -> None:
-    text = msgspec.json.encode(value).decode()
-    # JSON leaves these raw, and a terminal would obey them.
-    click.echo(text if text.isprintable() else re.sub(UNSAFE, lambda found: f"\\u{ord(found[0]):04x}", text))
 
 
 def show(result: Result, view: str | Callable[[], str]) -> None:

@@ -1,6 +1,6 @@
 import click
 
-from goalroom.cli.common import json_option, plain, progress_line, session, show
+from goalroom.cli.common import json_option, plain, session, show, showing_progress
 from goalroom.ops.upkeep import Checked, fsck
 
 
@@ -12,7 +12,7 @@ def command(repair: bool) -> None:
 
     Damage blocks the store until it is repaired, and the exit code is 1.
     """
-    with progress_line():
+    with showing_progress():
         checked = fsck(session(), repair=repair)
     show(checked, _view(checked))
 

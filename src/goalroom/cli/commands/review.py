@@ -7,10 +7,10 @@ from goalroom.cli.common import (
     on_terminal,
     plain,
     plain_lines,
-    progress_line,
     run,
     session,
     show,
+    showing_progress,
     wants_json,
 )
 from goalroom.cli.todo_refs import complete_todo, ref
@@ -42,7 +42,7 @@ def command(todo: str | None, passed: bool | None, message: str, diff: bool) -> 
     if passed is None and on_terminal() and not wants_json():
         passed, message = _ask(packet, message)
     if passed is not None:
-        with progress_line():
+        with showing_progress():
             result = give_verdict(session(), packet, passed=passed, findings=message)
         show(result, _outcome(packet, passed, result))
 
