@@ -37,11 +37,17 @@ def canonical_json(value: Any) -> bytes:
 
 def _is_plain(value: Any) -> bool:
     """Holds no number that ECMAScript prints otherwise, and no key that UTF-16 sorts otherwise."""
-    if isinstance(value, dict):
-        return all(type(key) is str and key.isascii() and _is_plain(each) for key, each in value.items())
-    if isinstance(value, list | tuple):
-        return all(map(_is_plain, value))
-    return value is None or isinstance(value, str) or (isinstance(value, int) and abs(value) < 2**53)
+    values = [value]
+    for each in values:
+        if isinstance(each, dict):
+            if not "".join(each).isascii():
+                return False
+            values += each.values()
+        elif isinstance(each, (list, tuple)):
+            values += each
+        elif not (isinstance(each, str) or each is None or (isinstance(each, int) and abs(each) < 2**53)):
+            return False
+    return True
 
 
 def request_hash(tool: str, payload: Mapping[str, Any]) -> str:

@@ -61,7 +61,7 @@ class Tools:
         self._listed_role = self._identity.role(_client(context))
         return types.ListToolsResult(tools=tools_for(self._listed_role))
 
-    async def call(self, context: Context, params: types.CallToolRequestParams) -> types.CallToolResult:
+    async def call(self, context: Context, params: types.CallToolRequestParams) -> Json:
         session: Session | None = None
         try:
             self._identity.meet(_client(context))
@@ -88,7 +88,7 @@ class Tools:
             fault = Refusal("internal_error", f"Goalroom failed: {where}.", "Tell the user.", LATER)
             return _reply(fault.text(), fault.as_result(), is_error=True)
 
-    async def _hook(self, payload: Json, meta: Json) -> types.CallToolResult:
+    async def _hook(self, payload: Json, meta: Json) -> Json:
         board = self._identity.switchboard
         if board is None or board.host.origin(meta):  # A host marks each call that its model makes.
             raise Refusal("forbidden", "Only a host's hooks may call this.", "Use a listed tool.", NEVER)
@@ -102,8 +102,7 @@ class Tools:
                 )
             finally:
                 cancel.set()
-        text = msgspec.json.encode(answer).decode()
-        return types.CallToolResult(content=[types.TextContent(type="text", text=text)])
+        return _said(msgspec.json.encode(answer).decode())
 
     async def _in_thread(self, context: Context, pending: Pending) -> Result:
         loop, ticks = asyncio.get_running_loop(), itertools.count(1)
@@ -131,9 +130,13 @@ def _client(context: Context) -> str | None:
     return params.client_info.name if params else None
 
 
-def _reply(text: str, result: dict[str, Any], *, is_error: bool = False) -> types.CallToolResult:
-    content = types.TextContent(type="text", text=text)
-    return types.CallToolResult(content=[content], structured_content=result, is_error=is_error)
+def _said(text: str) -> Json:
+    """Plain JSON, since the SDK would only turn a model into that before it checks the result."""
+    return {"resultType": "complete", "content": [{"type": "text", "text": text}], "isError": False}
+
+
+def _reply(text: str, result: Json, *, is_error: bool = False) -> Json:
+    return _said(text) | {"structuredContent": result, "isError": is_error}
 
 
 async def _serve(tools: Tools, activation: Activation) -> None:
@@ -142,8 +145,8 @@ async def _serve(tools: Tools, activation: Activation) -> None:
         version=__version__,
         instructions=f"{INSTRUCTIONS} Goal mode {ACTIVATION_ADVICE[activation]}.",
         on_list_tools=tools.list,
-        on_call_tool=tools.call,
     )
+    server.add_request_handler("tools/call", types.CallToolRequestParams, tools.call)
     server.middleware.clear()  # Tracing would cost every call, and could export a body.
     main = asyncio.current_task()
     assert main

@@ -14,6 +14,7 @@ from mcp.shared.message import SessionMessage
 from goalroom.ops.base.arguments import MAX_REQUEST_BYTES
 
 MAX_LINE_BYTES = 4 * MAX_REQUEST_BYTES
+_CHUNK_BYTES = 1 << 16
 
 
 class Wire(ObjectReceiveStream[SessionMessage], ObjectSendStream[SessionMessage]):
@@ -22,7 +23,7 @@ class Wire(ObjectReceiveStream[SessionMessage], ObjectSendStream[SessionMessage]
     def __init__(self, reading: int, writing: int) -> None:
         self._reading, self._writing = reading, writing
         self._lines = self._read_lines()
-        self._readable: asyncio.Event | None = None
+        self._chunk: asyncio.Future[bytes] | None = None
         self._turn = anyio.Lock(fast_acquire=True)
 
     async def receive(self) -> SessionMessage:
@@ -61,20 +62,23 @@ class Wire(ObjectReceiveStream[SessionMessage], ObjectSendStream[SessionMessage]
                 pending += rest
 
     async def _read(self) -> bytes:
-        while True:
-            if self._readable:
-                await self._readable.wait()
-                self._readable.clear()
+        loop = asyncio.get_running_loop()
+        if self._chunk is None:
             try:
-                return os.read(self._reading, 1 << 16)
-            except BlockingIOError:
-                self._watch()
+                return os.read(self._reading, _CHUNK_BYTES)
+            except BlockingIOError:  # Only now, since a file never blocks, and cannot be watched.
+                loop.add_reader(self._reading, self._on_readable)
+        self._chunk = loop.create_future()
+        return await self._chunk
 
-    def _watch(self) -> None:
-        """From the first read that would block, and so never for a file, which cannot be watched."""
-        if not self._readable:
-            self._readable = asyncio.Event()
-            asyncio.get_running_loop().add_reader(self._reading, self._readable.set)
+    def _on_readable(self) -> None:
+        if self._chunk and not self._chunk.done():
+            try:
+                self._chunk.set_result(os.read(self._reading, _CHUNK_BYTES))
+            except BlockingIOError:
+                pass
+            except OSError as error:
+                self._chunk.set_exception(error)
 
     async def _refuse(self, code: int, request_id: types.RequestId | None, why: str) -> None:
         """Dropping a line in silence would leave its sender to wait."""

@@ -1,6 +1,5 @@
 """Reading and writing records inside one transaction."""
 
-from functools import cached_property
 from typing import Any
 
 import msgspec
@@ -16,16 +15,20 @@ class Transaction:
         self.connection = connection
         self.goal_id: str | None = None
         self.about: str | None = None
+        self._now: int | None = None
+        self._head: Head | None = None
         self._changes: dict[tuple[str, tuple[Any, ...]], bytes | None] = {}
 
-    @cached_property
+    @property
     def now(self) -> int:
-        return self.connection.now_ms()
+        self._now = self._now or self.connection.now_ms()
+        return self._now
 
-    @cached_property
+    @property
     def head(self) -> Head:
         """The last event's number and hash."""
-        return log.head_of(self.connection)
+        self._head = self._head or log.head_of(self.connection)
+        return self._head
 
     @property
     def seq(self) -> int:
@@ -87,4 +90,4 @@ class Transaction:
         link = log.link_after(self.head, event)
         log.append(self.connection, link, seat)
         self.connection.witness("SELECT 1 FROM events WHERE seq = ? AND hash = ?", link.head)
-        self.head, self._changes = link.head, {}
+        self._head, self._changes = link.head, {}

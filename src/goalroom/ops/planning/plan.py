@@ -112,6 +112,8 @@ class Plan:
                 self._pass_wait_down(child, change)
 
     def _inherit_checks(self, old: Todo | None, new: Todo) -> None:
+        if not (new.validation_commands or (old and old.validation_commands)):
+            return
         before, after = (set(t.validation_commands if t and t.status == "done" else ()) for t in (old, new))
         for command in sorted(before ^ after):
             known = self.tx.get(INHERITED_CHECKS, self.goal.id, command)
