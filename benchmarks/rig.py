@@ -19,6 +19,9 @@ GOALROOM = str(Path(sys.executable).with_name("goalroom"))
 PAGE = Path(__file__).parent.parent / "docs" / "performance.md"
 OUTER_ENV = dict(os.environ)
 
+Contenders = Mapping[str, Callable[[], float]]
+Samples = dict[str, list[float]]
+
 
 @contextmanager
 def isolated() -> Iterator[Path]:
@@ -73,14 +76,28 @@ def elapsed_ms(work: Callable[[], object]) -> float:
     return (time.perf_counter() - start) * 1000
 
 
-def race(contenders: Mapping[str, Callable[[], float]], rounds: int = 5, calls: int = 10) -> dict[str, float]:
-    """Each contender's median. They take turns, so that drift in the machine falls on all alike."""
-    samples: dict[str, list[float]] = {name: [] for name in contenders}
+def race(contenders: Contenders, rounds: int = 5, calls: int = 10) -> dict[str, float]:
+    return medians(take_turns(contenders, rounds, calls))
+
+
+def race_processes(contenders: Contenders, rounds: int) -> dict[str, float]:
+    """One call to a turn. A process starts cold anyway, and the machine's pace can change within seconds."""
+    take_turns(contenders, 1, 0)
+    return medians(*({name: [measure()] for name, measure in contenders.items()} for _ in range(rounds)))
+
+
+def take_turns(contenders: Contenders, rounds: int, calls: int) -> Samples:
+    """In turns, so that drift in the machine falls on all alike."""
+    samples: Samples = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, measure in contenders.items():
             measure()  # Unmeasured: the first call after another's turn finds cold caches.
             samples[name] += [measure() for _ in range(calls)]
-    return {name: statistics.median(values) for name, values in samples.items()}
+    return samples
+
+
+def medians(*runs: Samples) -> dict[str, float]:
+    return {name: statistics.median(ms for run in runs for ms in run[name]) for name in runs[0]}
 
 
 def timed(work: Callable[[], object]) -> Callable[[], float]:

@@ -14,7 +14,20 @@ import psutil
 
 from benchmarks import floor, interfaces, stores, tour
 from benchmarks.peers import Backlog, Hcom, TaskMaster
-from benchmarks.rig import GOALROOM, call, figure, race, run, server, timed
+from benchmarks.rig import (
+    GOALROOM,
+    Samples,
+    call,
+    figure,
+    medians,
+    race,
+    race_processes,
+    repository,
+    run,
+    server,
+    take_turns,
+    timed,
+)
 from benchmarks.row import Row, at_most, faster, within
 from goalroom import Goalroom
 from goalroom.mcp.client import ENVELOPE, Client
@@ -25,14 +38,19 @@ IDLE_S = 10
 CALLS = 100_000
 
 
+def _write_samples(folder: Path, tasks: int) -> Samples:
+    peer, database = TaskMaster(folder, tasks), repository(folder) / "floor.db"
+    bare = Client([sys.executable, floor.__file__, str(database)], protocol=ENVELOPE)
+    with peer.client, bare, server(stores.project(folder, tasks), "lead") as lead:
+        ours = partial(call, lead, "add_goal_todo", title="New task", acceptance_criteria=["Some work"])
+        least = partial(call, bare, "add", title="New task")
+        return take_turns({"ours": timed(ours), "floor": timed(least), "theirs": timed(peer.write)}, 5, 15)
+
+
 def writes(folder: Path) -> Iterator[Row]:
     for tasks, target in (100, 2), (2000, 10):
-        peer = TaskMaster(folder, tasks)
-        bare = Client([sys.executable, floor.__file__, str(folder / f"{tasks}.db")], protocol=ENVELOPE)
-        with peer.client, bare, server(stores.project(folder, tasks), "lead") as lead:
-            ours = partial(call, lead, "add_goal_todo", title="New task", acceptance_criteria=["Some work"])
-            least = partial(call, bare, "add", title="New task")
-            ms = race({"ours": timed(ours), "floor": timed(least), "theirs": timed(peer.write)}, calls=15)
+        # Several fresh projects, since more writes to one would make it larger than the row says.
+        ms = medians(*(_write_samples(folder, tasks) for _ in range(4)))
         work = f"MCP write, {tasks:,} tasks"
         yield faster(work, ms["ours"], "task-master", ms["theirs"], target)
         yield within(work, ms["ours"], "the SDK and one synced row", ms["floor"], None)
@@ -177,7 +195,7 @@ def cli(folder: Path) -> Iterator[Row]:
         "backlog": peer.write_by_cli,
         "hcom": lambda: hcom.run("list"),
     }
-    ms = race({name: timed(work) for name, work in contenders.items()}, calls=4)
+    ms = race_processes({name: timed(work) for name, work in contenders.items()}, 40)
     yield faster("CLI write, whole process: `goalroom call`", ms["call"], "Backlog.md", ms["backlog"], 4)
     yield faster("CLI write, whole process: `goalroom todo add`", ms["write"], "Backlog.md", ms["backlog"], 4)
     yield faster("CLI write, whole process: `goalroom call`", ms["call"], "hcom's read", ms["hcom"], None)
@@ -209,7 +227,7 @@ def start(folder: Path) -> Iterator[Row]:
     # The server turns the collector off while it starts, so it is also held to an import that does.
     floors = {"importing the SDK": importing("pass"), "the same, collector off,": importing("gc.disable()")}
     ours, theirs = until_listed(lambda: server(root, "lead")), until_listed(peer.server)
-    ms = race({"ours": ours, "written": until_written, **floors, "backlog": theirs}, calls=2)
+    ms = race_processes({"ours": ours, "written": until_written, **floors, "backlog": theirs}, 15)
     for name in floors:
         yield within("MCP start, to the tool list", ms["ours"], name, ms[name], 1.15)
     # The server builds the SDK's models at their first use, which leaves some of that work to the first call.
