@@ -2,14 +2,13 @@
 
 import statistics
 from collections.abc import Iterator
-from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
-from benchmarks import interfaces, stores, tour
+from benchmarks import interfaces, stores, tour, watch
 from benchmarks.rig import call, race, server, timed
 from benchmarks.row import Row, within
-from benchmarks.watch import Times, Watch
+from benchmarks.watch import Times
 
 LARGE = "100,000 TODOs, 1,000,000 events"
 LAPS = 25
@@ -27,31 +26,8 @@ def flat(folder: Path) -> Iterator[Row]:
             }
             ms = race({size: timed(each) for size, each in work.items()})
             yield within(f"{LARGE}: {tool}, repeated", ms["large"], "at 100 TODOs", ms["small"], FLAT)
-    yield from _compare("tools", *_tools(roots))
-    yield from _compare("hooks", *_hooks(roots))
-
-
-def _tools(roots: tuple[Path, Path]) -> list[Times]:
-    with ExitStack() as stack:
-        watches = {root: Watch() for root in roots}
-        acts = {root: watch.acting_through(interfaces.Mcp(root, stack)) for root, watch in watches.items()}
-        for _ in range(LAPS):
-            for root, watch in watches.items():
-                watch.start_lap()
-                tour.lap(acts[root], root)
-        return [watch.medians() for watch in watches.values()]
-
-
-def _hooks(roots: tuple[Path, Path]) -> list[Times]:
-    with ExitStack() as stack:
-        watches = {
-            stack.enter_context(interfaces.hooks(root, "w0", peers=("w1", "lead"))): Watch() for root in roots
-        }
-        for _ in range(LAPS):
-            for session, watch in watches.items():
-                watch.start_lap()
-                watch.hooks(session)
-        return [watch.medians() for watch in watches.values()]
+    yield from _compare("tools", *watch.in_turns(watch.touring(interfaces.Mcp), roots, LAPS))
+    yield from _compare("hooks", *watch.in_turns(watch.hooks, roots, LAPS))
 
 
 def _compare(kind: str, small: Times, large: Times) -> Iterator[Row]:

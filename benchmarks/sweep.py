@@ -7,16 +7,16 @@ import argparse
 import statistics
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
-from urllib.request import urlopen
 
-from benchmarks import interfaces, rig, stores, tour
-from benchmarks.watch import MAX_LAPS, Times, Watch
+from benchmarks import interfaces, rig, stores, tour, watch
+from benchmarks.watch import Times
 from goalroom.ops.base import catalog
 
+MAX_LAPS = 9
+LAPS_S = 10
 FLAT = 1.5
 NOISE_MS = 1
 
@@ -42,60 +42,34 @@ SHAPES = {
 }
 
 
-def timed_tour(
-    kind: type[interfaces.Python], route: Callable[[tour.Act, Path], None], laps: int, root: Path
-) -> Times:
-    with ExitStack() as stack:
-        watch = Watch()
-        act = watch.acting_through(kind(root, stack))
-        for _ in watch.laps(laps):
-            route(act, root)
-        return watch.medians()
-
-
-def operations(kind: type[interfaces.Python], root: Path) -> Times:
-    times = timed_tour(kind, tour.lap, MAX_LAPS, root)
-    if missing := set(filter(kind.has, catalog.operations())) - {*times, *tour.WHOLE_STORE}:
-        sys.exit(f"The tour in benchmarks/tour.py leaves out: {', '.join(sorted(missing))}.")
-    return times
-
-
-def hooks(root: Path) -> Times:
-    with interfaces.hooks(root, "w0", peers=("w1", "lead")) as session:
-        watch = Watch()
-        for _ in watch.laps():
-            watch.hooks(session)
-        return watch.medians()
-
-
-def web(root: Path) -> Times:
-    def fetch() -> bytes:
-        with urlopen(link) as response:
-            return response.read()
-
-    with interfaces.served(root) as (link, _):
-        watch = Watch()
-        for _ in watch.laps():
-            watch.time("the page", fetch)
-        return watch.medians()
-
-
-INTERFACES: dict[str, Callable[[Path], Times]] = {
-    "web": web,
-    "hooks": hooks,
-    "Python": partial(operations, interfaces.Python),
-    "MCP": partial(operations, interfaces.Mcp),
-    "CLI": partial(operations, interfaces.Cli),
-    "upkeep": partial(timed_tour, interfaces.Cli, tour.upkeep, 1),  # Last, since it archives history.
+COURSES = {
+    "web": watch.web,
+    "hooks": watch.hooks,
+    "Python": watch.touring(interfaces.Python),
+    "MCP": watch.touring(interfaces.Mcp),
+    "CLI": watch.touring(interfaces.Cli),
+    "upkeep": watch.touring(interfaces.Cli, tour.upkeep),  # Last, and once, since it archives history.
 }
 
 
-def measure(name: str, shape: Shape, chosen: list[str]) -> dict[str, Times]:
-    print(f"Timing {shape.words}", file=sys.stderr)
+def measure(chosen: list[str], *shapes: tuple[str, Shape]) -> dict[str, list[Times]]:
+    """For each interface, its times on each shape."""
+    print(f"Timing {shapes[-1][1].words}", file=sys.stderr)
     with rig.isolated() as folder:
-        build = partial(tour.project, folder, shape.grow, shape.size)
-        root = stores.kept(folder, name, build) if shape.is_kept else build()
-        return {each: timing(root) for each, timing in INTERFACES.items() if each in chosen}
+        roots = []
+        for name, shape in shapes:
+            build = partial(tour.project, folder, shape.grow, shape.size)
+            roots.append(stores.kept(folder, name, build) if shape.is_kept else build())
+        return {
+            each: watch.in_turns(course, roots, 1 if each == "upkeep" else MAX_LAPS, LAPS_S)
+            for each, course in COURSES.items()
+            if each in chosen
+        }
+
+
+def check_complete(timed: Times) -> None:
+    if missing := set(catalog.operations()) - {*timed, *tour.WHOLE_STORE}:
+        sys.exit(f"The tour in benchmarks/tour.py leaves out: {', '.join(sorted(missing))}.")
 
 
 def summary(small: Times, large: Times, shown: int | None) -> tuple[str, str, str]:
@@ -112,14 +86,16 @@ def summary(small: Times, large: Times, shown: int | None) -> tuple[str, str, st
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--shape", action="append", choices=SHAPES)
-    parser.add_argument("--interface", action="append", choices=INTERFACES)
+    parser.add_argument("--interface", action="append", choices=COURSES)
     parser.add_argument(
         "--all", action="store_true", help="list every time on the small project, and all growth"
     )
     parser.add_argument("--write", action="store_true", help="put the tables in docs/performance.md")
     options = parser.parse_args()
-    chosen, shown = options.interface or list(INTERFACES), None if options.all else 3
-    small = measure("small", SMALL, chosen)
+    chosen, shown = options.interface or list(COURSES), None if options.all else 3
+    small = {each: times for each, [times] in measure(chosen, ("small", SMALL)).items()}
+    if "Python" in small:
+        check_complete(small["Python"])
 
     def slowest(times: Times) -> str:
         names = sorted(times, key=times.get, reverse=True)[:shown]
@@ -127,8 +103,8 @@ def main() -> None:
 
     def growth() -> Iterator[tuple[str, ...]]:
         for name in options.shape or SHAPES:
-            for interface, large in measure(name, SHAPES[name], chosen).items():
-                yield SHAPES[name].words, interface, *summary(small[interface], large, shown)
+            for interface, pair in measure(chosen, ("small", SMALL), (name, SHAPES[name])).items():
+                yield SHAPES[name].words, interface, *summary(*pair, shown)
 
     base = (
         (each, len(ms), f"{rig.figure(statistics.median(ms.values()))} ms", slowest(ms))
