@@ -56,7 +56,7 @@ def test_no_operation_scans_a_table_that_grows(scratch, monkeypatch):
     def scans(sql, parameters):
         plan = " ".join(row[-1] for row in database.execute(f"EXPLAIN QUERY PLAN {sql}", parameters))
         stops_early = re.search(r"(FROM \w+|WHERE TRUE) +(ORDER BY .* )?LIMIT", sql) and "B-TREE" not in plan
-        return set(re.findall(r"SCAN (\w+)", plan)) - BOUNDED and not stops_early
+        return set(re.findall(r"SCAN (?!CONSTANT ROW)(\w+)", plan)) - BOUNDED and not stops_early
 
     with closing(SqliteConnection(str(root / ".git/goalroom"))) as database:
         found = {

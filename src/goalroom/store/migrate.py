@@ -8,6 +8,7 @@ from goalroom.store.engine import Connection
 from goalroom.store.fault import Diagnostic, Fault
 
 _FOLDER = os.path.join(os.path.dirname(__file__), "migrations")
+_META_SQL = "SELECT value FROM meta WHERE name = ?"
 
 
 @cache
@@ -17,7 +18,7 @@ def migrations() -> dict[int, str]:
 
 def read_meta(connection: Connection, name: str) -> str | None:
     """`meta` holds what is outside the log, and so outside every export."""
-    rows = connection.execute("SELECT value FROM meta WHERE name = ?", (name,))
+    rows = connection.execute(_META_SQL, (name,))
     return rows[0][0] if rows else None
 
 
@@ -32,10 +33,10 @@ def check_format(connection: Connection) -> int:
 
 def check_writable(connection: Connection) -> int:
     """The format, unless it is too new or another machine has found this database damaged."""
-    meta = dict(connection.execute("SELECT name, value FROM meta WHERE name IN ('format', 'blocked')"))
-    if "blocked" in meta:
-        raise Diagnostic.decode(meta["blocked"]).refusal()
-    return _known_format(meta.get("format"))
+    [(stored, blocked)] = connection.execute(f"SELECT ({_META_SQL}), ({_META_SQL})", ("format", "blocked"))
+    if blocked is not None:
+        raise Diagnostic.decode(blocked).refusal()
+    return _known_format(stored)
 
 
 def _known_format(stored: object) -> int:

@@ -20,13 +20,14 @@ class Table(Generic[R]):
 
     def __init__(self, name: str, type: type[R], key: tuple[str, ...], columns: tuple[str, ...] = ()) -> None:
         self.name, self.type, self.key, self.columns = name, type, key, columns
-        self._values = [attrgetter(column) for column in key + columns]
+        values = attrgetter(*key, *columns)
+        self._values = values if len(key + columns) > 1 else lambda record: (values(record),)
         by_key = " AND ".join(f"{column} = ?" for column in key)
         updates = ", ".join(f"{column} = excluded.{column}" for column in (*columns, "data"))
         self.get_sql = f"SELECT data FROM {name} WHERE {by_key}"
         self.drop_sql = f"DELETE FROM {name} WHERE {by_key}"
         self.put_sql = (
-            f"INSERT INTO {name} ({', '.join(key + columns)}, data) VALUES ({'?, ' * len(self._values)}?) "
+            f"INSERT INTO {name} ({', '.join(key + columns)}, data) VALUES ({'?, ' * len(key + columns)}?) "
             f"ON CONFLICT ({', '.join(key)}) DO UPDATE SET {updates}"
         )
         _declared[name] = self
@@ -35,11 +36,11 @@ class Table(Generic[R]):
         return msgspec.json.decode(data, type=self.type)
 
     def key_of(self, record: R) -> tuple[Any, ...]:
-        return tuple([value(record) for value in self._values[: len(self.key)]])
+        return tuple(self._values(record)[: len(self.key)])
 
     def row(self, record: R, data: str) -> tuple[Any, ...]:
         """The parameters of `put_sql`."""
-        return (*[value(record) for value in self._values], data)
+        return (*self._values(record), data)
 
 
 @cache
