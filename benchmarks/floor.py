@@ -7,6 +7,7 @@ import apsw
 import mcp_types as types
 from mcp.server.lowlevel import Server
 
+from goalroom.mcp.routing import Router
 from goalroom.mcp.stdio import claim_stdio
 
 
@@ -20,10 +21,8 @@ async def serve(path: str) -> None:
         database.execute("INSERT INTO tasks VALUES (?)", (params.arguments["title"],))
         return types.CallToolResult(content=[types.TextContent(type="text", text="added")])
 
-    server = Server("floor", on_call_tool=write)
-    server.middleware.clear()
     with claim_stdio() as wire:
-        await server.run(wire, wire, server.create_initialization_options())
+        await Router(Server("floor", on_call_tool=write), wire).run()
 
 
 if __name__ == "__main__":

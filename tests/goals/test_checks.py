@@ -5,6 +5,7 @@ import json
 import psutil
 import pytest
 
+from goalroom.mcp.client import ENVELOPE, HANDSHAKE
 from goalroom.workspace import content
 from tests.support import CHECK, GOALROOM, refused, until
 
@@ -132,9 +133,10 @@ def test_a_check_is_never_the_user_whatever_its_environment_says(team, scratch):
     assert json.loads((scratch / "reply").read_text())["code"] == "forbidden"
 
 
-def test_the_store_takes_writes_while_a_check_runs_and_a_cancelled_call_ends_it(team, scratch):
+@pytest.mark.parametrize("protocol", [HANDSHAKE, ENVELOPE])
+def test_the_store_takes_writes_while_a_check_runs_and_a_cancelled_call_ends_it(team, scratch, protocol):
     path = team.add(validation_commands=[script(team, "slow.sh", f"echo $$ > {scratch}/pid; exec sleep 300")])
-    lead = team.project.mcp("lead")
+    lead = team.project.mcp("lead", protocol=protocol)
     call = {"name": "complete_goal_todo", "arguments": {"todo_path": path}, "_meta": {"progressToken": 1}}
     number = lead.send("tools/call", call)
     pid = int(until(lambda: (scratch / "pid").exists() and (scratch / "pid").read_text()))

@@ -12,7 +12,8 @@ from typing import Any
 import mcp_types as types
 import msgspec
 from mcp.server.context import ServerRequestContext
-from mcp.server.lowlevel import NotificationOptions, Server
+from mcp.server.lowlevel import Server
+from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, ToolsListChanged
 
 from goalroom.core.refusal import LATER, NEVER, Refusal
 from goalroom.core.seats import SUBAGENT_ROLE, Role
@@ -22,6 +23,7 @@ from goalroom.hosts.events import HOOK_TOOL
 from goalroom.hosts.switchboard import is_quick
 from goalroom.live.cancel import Cancel
 from goalroom.mcp.identity import Identity
+from goalroom.mcp.routing import Router
 from goalroom.mcp.stdio import claim_stdio
 from goalroom.ops.base import catalog
 from goalroom.ops.base.results import Result
@@ -56,6 +58,7 @@ class Tools:
         self._identity = identity
         self._threads = threads
         self._listed_role: Role | None = None
+        self.changes = InMemorySubscriptionBus()
 
     async def list(self, context: Context, params: object) -> types.ListToolsResult:
         self._listed_role = self._identity.role(_client(context))
@@ -122,7 +125,9 @@ class Tools:
         caller = getattr(pending.call, "caller", None)
         if caller and caller.name == self._identity.seat and self._listed_role not in (None, caller.role):
             self._listed_role = None
+            # Each protocol drops the other's notice: the new one tells only a client that subscribed.
             await context.session.send_tool_list_changed()
+            await self.changes.publish(ToolsListChanged())
 
 
 def _client(context: Context) -> str | None:
@@ -145,16 +150,15 @@ async def _serve(tools: Tools, activation: Activation) -> None:
         version=__version__,
         instructions=f"{INSTRUCTIONS} Goal mode {ACTIVATION_ADVICE[activation]}.",
         on_list_tools=tools.list,
+        on_subscriptions_listen=ListenHandler(tools.changes),
     )
     server.add_request_handler("tools/call", types.CallToolRequestParams, tools.call)
-    server.middleware.clear()  # Tracing would cost every call, and could export a body.
     main = asyncio.current_task()
     assert main
     for signal_number in signal.SIGTERM, signal.SIGINT, signal.SIGHUP:
         asyncio.get_running_loop().add_signal_handler(signal_number, main.cancel)
     with claim_stdio() as wire:
-        options = server.create_initialization_options(NotificationOptions(tools_changed=True))
-        await server.run(wire, wire, options)
+        await Router(server, wire).run()
 
 
 def serve(identity: Identity) -> None:

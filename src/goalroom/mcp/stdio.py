@@ -24,7 +24,7 @@ class Wire(ObjectReceiveStream[SessionMessage], ObjectSendStream[SessionMessage]
         self._reading, self._writing = reading, writing
         self._lines = self._read_lines()
         self._chunk: asyncio.Future[bytes] | None = None
-        self._turn = anyio.Lock(fast_acquire=True)
+        self._turn = asyncio.Lock()
 
     async def receive(self) -> SessionMessage:
         async for line in self._lines:
