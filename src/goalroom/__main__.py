@@ -4,6 +4,8 @@ import gc
 import os
 import sys
 
+from goalroom import lean
+
 
 def main() -> None:
     gc.disable()  # Start-up makes no garbage worth the time. Whatever stays running turns it back on.
@@ -36,6 +38,7 @@ def _plain_call(words: list[str]) -> tuple[str, str, str | None] | None:
 
 
 def _call(tool: str, arguments: str, seat: str | None) -> int:
+    lean.import_msgspec()
     from goalroom.cli.calling import call
 
     try:
@@ -45,6 +48,7 @@ def _call(tool: str, arguments: str, seat: str | None) -> int:
 
 
 def _command() -> int:
+    lean.import_msgspec()
     from goalroom.cli.main import goalroom
 
     try:

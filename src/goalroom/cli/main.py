@@ -15,10 +15,10 @@ _FOLDER = os.path.join(os.path.dirname(__file__), "commands")
 
 
 class Commands(click.Group):
-    """Each file in `commands/` has a `command`."""
+    """Each module in `commands/` has a `command`."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return sorted(file[:-3].rstrip("_") for file in os.listdir(_FOLDER) if file[0] != "_")
+        return sorted(file.removesuffix(".py").rstrip("_") for file in os.listdir(_FOLDER) if file[0] != "_")
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in self.list_commands(ctx):

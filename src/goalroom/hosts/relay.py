@@ -8,6 +8,7 @@ import json
 import os
 import sys
 
+from goalroom import lean
 from goalroom.workspace.place import locate
 
 WAKE_EXIT = 2
@@ -55,6 +56,7 @@ def main(host: str, *, wait: bool = False) -> int:
             if answer := ask(place.state, agent_id, raw):
                 break
         else:
+            lean.import_msgspec()
             from goalroom.hosts.alone import answer_alone
 
             answer = answer_alone(host, place, payload)

@@ -1,0 +1,73 @@
+from typing import get_args
+
+import click
+
+from goalroom.cli import views
+from goalroom.cli.commands.todo import command, todo_argument
+from goalroom.cli.common import goal_options, run, show
+from goalroom.cli.todo_refs import ref
+from goalroom.core.planning.progress import icon
+from goalroom.core.planning.todos import Policy
+from goalroom.core.planning.transitions import Action
+from goalroom.core.reasons import GivenCode
+from goalroom.ops.planning import delegation, resolving
+
+code_option = click.option(
+    "--code", type=click.Choice(get_args(GivenCode)), help="Kept in clear; the reason is only hashed."
+)
+
+
+def _show_resolved(result: resolving.Resolved) -> None:
+    status = result.node_status
+    show(result, f"{views.coloured(status, icon(status))} {result.todo_path}  {status}")
+
+
+@command.command()
+@todo_argument
+@goal_options
+def done(todo: str) -> None:
+    """Run a TODO's checks and mark it done."""
+    _show_resolved(run(resolving.complete_goal_todo, **ref(todo)))
+
+
+def _with_reason(action: Action, help: str) -> None:
+    @command.command(action, help=help)
+    @todo_argument
+    @click.argument("reason", nargs=-1, required=True)
+    @code_option
+    @goal_options
+    def resolve(todo: str, reason: tuple[str, ...], code: GivenCode | None) -> None:
+        _show_resolved(
+            run(
+                resolving.resolve_goal_todo,
+                action=action,
+                reason=" ".join(reason),
+                reason_code=code,
+                **ref(todo),
+            )
+        )
+
+
+_with_reason("skip", "Close a TODO without doing it. The reviewer is shown every skip.")
+_with_reason("block", "Block a TODO, taking it back if it is delegated.")
+_with_reason("reopen", "Make a done, skipped or blocked TODO ready again.")
+
+
+@command.command("hand-back")
+@todo_argument
+@click.argument("answer", nargs=-1)
+@goal_options
+def hand_back(todo: str, answer: tuple[str, ...]) -> None:
+    """Return a TODO that waits for you to the agents."""
+    _show_resolved(run(resolving.hand_back_goal_todo, answer=" ".join(answer), **ref(todo)))
+
+
+@command.command()
+@todo_argument
+@click.argument("seat")
+@click.option("--policy", type=click.Choice(get_args(Policy)))
+@goal_options
+def delegate(todo: str, seat: str, policy: Policy | None) -> None:
+    """Give a TODO to a seat."""
+    result = run(delegation.link_goal_todo_delegation, agent=seat, validation_policy=policy, **ref(todo))
+    show(result, result.line())
