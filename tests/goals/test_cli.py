@@ -45,6 +45,9 @@ def test_a_person_can_take_a_goal_from_start_to_finish(project):
         "⊘ 2  Announce  waiting  optional",
     ]
     assert project.cli("status --line").stdout == "◆ goals: 1/4 done · open 2 · blocked 1\n"
+    project.cli("goal pause lunch")
+    assert project.cli("status --line").stdout.endswith(" · blocked 1 · paused\n")
+    project.cli("goal resume fed")
     assert "it works" in project.cli("todo show 1").stdout
     assert "is required and planned" in project.cli("goal propose", code=1).stderr
     for line in "todo done 1", "goal propose", "review --pass", "goal complete":
@@ -52,7 +55,7 @@ def test_a_person_can_take_a_goal_from_start_to_finish(project):
     assert "PASS by you" in project.cli("goal").stdout
     assert "Draft" in project.cli("todo").stdout
     assert project.cli("status --line").stdout == ""
-    assert "[local]  complete  rev 4  todos 4  Ship the thing" in project.cli("list").stdout
+    assert "[local]  complete  rev 6  todos 4  Ship the thing" in project.cli("list").stdout
     assert "3/4 closed" in project.cli("stats").stdout
     assert project.cli("log -n 1").stdout.endswith("update_goal  goal complete\n")
 

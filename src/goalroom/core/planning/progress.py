@@ -18,4 +18,5 @@ def percent(closed: int, total: int) -> int:
 def hud_line(goal: Goal, tree: Tree) -> str:
     scope = "" if goal.scope == "local" else f" [{goal.scope}]"
     counts = f"open {tree.total - tree.count(*CLOSED)} · blocked {tree.count('blocked')}"
-    return f"◆ goals{scope}: {tree.count('done')}/{tree.total} done · {counts}"
+    status = "" if goal.status == "active" else f" · {goal.status.replace('_', ' ')}"
+    return f"◆ goals{scope}: {tree.count('done')}/{tree.total} done · {counts}{status}"
