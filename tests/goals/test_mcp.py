@@ -1,6 +1,7 @@
 """The stdio server, and input of every wrong kind."""
 
 import asyncio
+import inspect
 import json
 import os
 
@@ -72,6 +73,13 @@ def test_a_server_lists_only_what_its_seat_can_use_within_the_token_budget(team)
 
 def test_the_python_api_has_a_method_for_every_operation():
     assert [name for name in catalog.operations() if name not in vars(Goalroom)] == []
+
+
+def test_a_python_method_shows_the_parameters_that_it_takes(team):
+    for name, operation in catalog.operations().items():
+        method = getattr(team.user, name)
+        assert (method.__name__, method.__doc__) == (name, operation.handler.__doc__)
+        assert tuple(inspect.signature(method).parameters) == operation.request.__struct_fields__
 
 
 def test_a_list_a_number_or_an_object_sent_as_a_json_string_means_the_same(team):

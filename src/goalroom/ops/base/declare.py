@@ -1,7 +1,6 @@
 """Declaring an operation. Its MCP tool, `goalroom call`, Python method and reference all come from this."""
 
 from collections.abc import Callable
-from functools import update_wrapper
 from typing import TYPE_CHECKING, Annotated, Any, Generic, Literal, ParamSpec, Protocol, TypeVar, cast
 
 import msgspec
@@ -75,7 +74,9 @@ class Operation(Generic[P, R]):
                 self.name, {on_wire.get(name, name): v for name, v in arguments.items()}
             )
 
-        return cast(Callable[P, R], update_wrapper(method, self.handler, ("__name__", "__doc__")))
+        method.__name__, method.__doc__ = self.name, self.handler.__doc__
+        vars(method)["__wrapped__"] = self.request  # Where `help` and `inspect` find the parameters.
+        return cast(Callable[P, R], method)
 
 
 class Declaration:
