@@ -2,13 +2,14 @@
 
 import asyncio
 import os
+import subprocess
 
 import mcp
 import pytest
 from mcp_types import INVALID_PARAMS, PROTOCOL_VERSION_META_KEY, UNSUPPORTED_PROTOCOL_VERSION
 
 from goalroom.mcp.client import ENVELOPE, HANDSHAKE
-from tests.support import GOALROOM
+from tests.support import GOALROOM, until
 
 
 def official_client(team, seat, **options):
@@ -64,3 +65,27 @@ def test_a_client_whose_envelope_is_too_new_can_fall_back_to_the_handshake(team)
     )
     assert lead.receive(0)["error"]["code"] == UNSUPPORTED_PROTOCOL_VERSION
     assert lead.call("get_goal")["goalId"] == team.goal_id
+
+
+@pytest.mark.parametrize("end", [lambda process: process.stdin.close(), subprocess.Popen.terminate])
+def test_an_open_subscription_does_not_keep_a_server_running(team, end):
+    lead = team.project.mcp("lead", protocol=ENVELOPE, stderr=subprocess.PIPE)
+    lead.send("subscriptions/listen", {"notifications": {"toolsListChanged": True}})
+    until(lambda: lead.call("get_goal") and lead.notifications)
+    assert lead.notifications[0]["method"] == "notifications/subscriptions/acknowledged"
+    end(lead.process)
+    assert (lead.process.wait(30), lead.process.stderr.read()) == (0, b"")
+    lead.process.stdin = None  # `communicate` would flush it.
+
+
+@pytest.mark.parametrize("protocol", [HANDSHAKE, ENVELOPE])
+def test_a_client_that_reads_late_gets_every_reply_whole_and_its_writes_keep_their_order(team, protocol):
+    lead = team.project.mcp("lead", protocol=protocol)
+    lists = [lead.send("tools/list", {}) for _ in range(30)]  # Several times what a pipe holds.
+    titles = ["First", "Second", "Third"]
+    writes = [lead.send("tools/call", {"name": "add_goal_todo", "arguments": {"title": t}}) for t in titles]
+    until(lambda: len(team.lead.get_goal_todos().todos) == len(titles))
+    assert [todo.title for todo in team.lead.get_goal_todos().todos] == titles
+    assert not any(lead.receive(number)["result"]["isError"] for number in writes)
+    replies = [lead.receive(number)["result"] for number in lists]
+    assert replies == [lead.request("tools/list", {})] * len(lists)
