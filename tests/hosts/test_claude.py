@@ -1,0 +1,19 @@
+"""What is particular to Claude Code, on the real host."""
+
+from tests.hosts.rig.stage import until
+from tests.support import GOALROOM
+
+
+def test_a_promoted_agent_is_offered_the_tools_of_its_new_role(stage, wire):
+    claude = wire("claude")
+    stage.goalroom("seat", "add", "lead", "--role", "lead")
+    stage.goalroom("seat", "add", "ann", "--role", "worker", "--parent", "lead")
+    server = {"command": GOALROOM[0], "args": ["mcp", "--as", "ann"]}
+    stage.put(".mcp.json", {"mcpServers": {"goalroom": server}})
+    ann = claude.start("ann", headless=True)
+    assert "mcp__goalroom__return_goal_todo_claim" in ann.heard
+    assert "mcp__goalroom__create_goal" not in ann.heard
+
+    stage.goalroom("seat", "set", "ann", "--role", "lead")
+    until(lambda: "mcp__goalroom__create_goal" in ann.use(claude.tool("get_goal", {})))
+    assert ann.call("create_goal", objective="Write the app")["status"] == "applied"
