@@ -72,6 +72,26 @@ def test_slash_commands_drive_the_goal_and_the_hud_follows(stage, wire):
     terminal.hides("◆")
 
 
+def test_the_tools_follow_a_new_role(stage, wire):
+    pi = wire("pi")
+    stage.goalroom("seat", "add", "lead", "--role", "lead")
+    stage.goalroom("seat", "add", "ann", "--role", "worker", "--parent", "lead")
+    ann = pi.start("ann", "--goalroom-seat", "ann", headless=True)
+
+    def offered():
+        ann.call("get_goal")
+        return {tool["name"] for tool in ann.request.body["tools"]} & {
+            "bash",
+            "create_goal",
+            "update_worktree",
+        }
+
+    assert offered() == {"bash", "update_worktree"}
+    stage.goalroom("seat", "set", "ann", "--role", "lead")
+    assert offered() == {"bash", "create_goal"}
+    assert ann.call("create_goal", objective="Write the app")["status"] == "applied"
+
+
 def test_without_the_program_pi_works_on_and_says_so(stage, wire):
     pi = wire("pi")
     extension = stage.repo / ".pi/extensions/goalroom.ts"

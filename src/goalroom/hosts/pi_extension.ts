@@ -38,7 +38,7 @@ const COMMANDS: Record<string, { description: string; verbs: Record<string, stri
 type Json = Record<string, any>;
 
 class Server {
-  ready: Promise<Json[]>;
+  tools!: Promise<Json[]>;
   ended?: Error;
   private child;
   private serial = 0;
@@ -54,10 +54,15 @@ class Server {
     this.child.on("close", () => this.end(new Error(complaint || "its server has ended")));
     createInterface({ input: this.child.stdout }).on("line", (line) => {
       const message = JSON.parse(line);
+      if (message.method === "notifications/tools/list_changed") this.list(this.tools);
       this.pending.get(message.id)?.(message);
     });
-    this.ready = this.greet();
-    this.ready.catch(() => {});
+    this.list(this.greet());
+  }
+
+  private list(after: Promise<unknown>) {
+    this.tools = after.then(async () => (await this.request("tools/list", {})).tools);
+    this.tools.catch(() => {});
   }
 
   private async greet() {
@@ -65,7 +70,6 @@ class Server {
     const hello = { protocolVersion: "2025-11-25", capabilities: {}, clientInfo };
     await this.request("initialize", hello, AbortSignal.timeout(HOOK_TIMEOUT_MS));
     this.send({ method: "notifications/initialized" });
-    return (await this.request("tools/list", {})).tools;
   }
 
   private send(message: Json) {
@@ -106,7 +110,7 @@ const kept: { server?: Server } = ((globalThis as any)[Symbol.for(NAME)] ??= {})
 
 export default function (pi: ExtensionAPI) {
   let session: ExtensionContext | undefined;
-  let attached: Server | undefined;
+  let attached: Json[] | undefined;
   let resting: string[] = [];
   let listening: AbortController | undefined;
   let answer = "";
@@ -127,14 +131,20 @@ export default function (pi: ExtensionAPI) {
 
   async function connect(): Promise<Server> {
     const server = kept.server ?? start();
-    const tools = await server.ready;
-    if (attached !== server) {
-      attached = server;
-      tools.forEach(register);
-      resting = tools.map((tool) => tool.name).filter((name) => !FIRST_TOOLS.includes(name));
-      pi.setActiveTools(pi.getActiveTools().filter((name) => !resting.includes(name)));
-    }
+    const tools = await server.tools;
+    if (attached !== tools) attach(tools);
     return server;
+  }
+
+  // A new server or a new role brings a list that takes the place of the last.
+  function attach(tools: Json[]) {
+    const names = tools.map((tool) => tool.name);
+    const ours = [...names, ...(attached ?? []).map((tool) => tool.name)];
+    if (!attached || resting.length) resting = names.filter((name) => !FIRST_TOOLS.includes(name));
+    attached = tools;
+    tools.forEach(register);
+    const others = pi.getActiveTools().filter((name) => !ours.includes(name));
+    pi.setActiveTools([...others, ...names.filter((name) => !resting.includes(name))]);
   }
 
   function offerAllTools() {
