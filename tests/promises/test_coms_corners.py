@@ -7,10 +7,11 @@ import pytest
 from goalroom.core.records import replace
 from goalroom.core.review.proofs import is_hash
 from goalroom.ops.post import guards
+from goalroom.ops.teamwork.spending import charge
 from goalroom.store.tables.board import NOTICES
 from tests.board.conftest import Crew
 from tests.hosts.terminal import Terminal
-from tests.support import CHECK, refused
+from tests.support import CHECK, refused, until
 
 
 @pytest.fixture
@@ -87,6 +88,30 @@ def test_however_a_goal_stops_short_its_asker_gets_a_blocker(team, stop):
     team.lead.session.post.auto_reply("Shipped")
     mails = team.user.await_messages(timeoutMs=30_000).messages
     [answer] = [mail for mail in mails if mail.reply_to == asked]
+    assert (answer.kind, stop in answer.message) == ("blocker", True)
+
+
+def spend_as_a_worker(team):
+    charge(team.ann.session, tokens=1000, cost=0, seconds=0)
+
+
+FROM_ELSEWHERE = {
+    "paused": lambda team: team.project.cli("goal pause Later --as lead"),
+    "budget_limited": spend_as_a_worker,
+    "oracle_failed": fail_review,
+    "cleared": lambda team: team.project.cli("goal clear --yes"),
+}
+
+
+@pytest.mark.parametrize("stop", FROM_ELSEWHERE)
+def test_the_blocker_comes_though_the_goals_owner_is_idle(team, stop):
+    asked = asked_to_ship(team)
+    FROM_ELSEWHERE[stop](team)
+
+    def answers():
+        return [mail for mail in team.user.await_messages(timeoutMs=1000).messages if mail.reply_to == asked]
+
+    [answer] = until(answers, 10)
     assert (answer.kind, stop in answer.message) == ("blocker", True)
 
 

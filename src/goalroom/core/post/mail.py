@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from goalroom.core.post.messages import URGENCY, Expects, Message, Rouse, Urgency
 from goalroom.core.refusal import LATER, Refusal
@@ -110,8 +111,18 @@ def render(mails: Iterable[Mail]) -> str:
 
 def quote(text: str) -> str:
     """Every line gets a mark that a label never has, so no text can pass for a label."""
+    return "\n".join(f"> {line}" for line in _escaped_lines(text))
+
+
+def escaped(mail: Mail) -> Mail:
+    """For a model that reads the mail as JSON, which keeps a body inside its quotes but lets tags through."""
+    reason = mail.reason and "\n".join(_escaped_lines(mail.reason))
+    return replace(mail, message="\n".join(_escaped_lines(mail.message)), reason=reason)
+
+
+def _escaped_lines(text: str) -> list[str]:
     lines = (re.sub(_UNPRINTABLE, lambda found: ascii(found[0])[1:-1], line) for line in text.splitlines())
-    return re.sub(_HOST_TAG, "&lt;", "\n".join(f"> {line}" for line in lines))
+    return [re.sub(_HOST_TAG, "&lt;", line) for line in lines]
 
 
 def _text(mail: Mail) -> str:

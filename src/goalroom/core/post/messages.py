@@ -25,7 +25,7 @@ Rouse = Literal["never", "waiting", "idle"]
 ROUSE: dict[Rouse, int] = {"never": 0, "waiting": 1, "idle": 2}
 
 # What the receiver's host did about a force message.
-Achieved = Literal["aborted", "turn_ended", "next_tool_refused", "queued"]
+Achieved = Literal["aborted", "next_tool_refused", "queued"]
 Expects = Literal["nothing", "optional", "awaited", "required"]
 
 State = Literal["sent", "accepted", "shown", "answered", "blocked", "expired", "lost"]
@@ -41,7 +41,7 @@ STEPS: dict[State, dict[Status, State]] = {
     "expired": {},
     "lost": {},
 }
-_OUTCOMES: tuple[Achieved, ...] = ("aborted", "turn_ended", "next_tool_refused", "queued")
+_OUTCOMES: tuple[Achieved, ...] = ("aborted", "next_tool_refused", "queued")
 
 DIRECT = "message"
 NOTE = "note"

@@ -19,7 +19,7 @@ from goalroom.core.refusal import NEVER, Refusal, invalid
 from goalroom.core.review.checks import check_runnable
 from goalroom.core.seats import LEADERS, ONLY_USER, PLANNERS
 from goalroom.ops.base import targets
-from goalroom.ops.base.call import Call
+from goalroom.ops.base.call import Call, Told
 from goalroom.ops.base.declare import UNLISTED, Count, Lines, Request, Text, mutation
 from goalroom.ops.base.results import Result
 from goalroom.ops.base.session import need_seat
@@ -41,6 +41,19 @@ def store_goal(call: Call, goal: Goal) -> Goal:
     call.tx.goal_id = goal.id
     call.tx.about = f"goal {goal.standing}" + (f" ({goal.reason.code})" if goal.reason else "")
     return goal
+
+
+def _alert_holder(call: Call, goal: Goal) -> None:
+    """Only the owner's endpoint can send an asker its blocker, and an idle one looks when mail comes."""
+    is_holder = call.session.leased and call.caller.name == goal.owner
+    if goal.standing in ("active", "complete") or not goal.owner or is_holder or call.told:
+        return
+    from goalroom.store.tables.messages import MESSAGES  # Here, so that planning does not load the post.
+
+    if call.tx.first(MESSAGES, "open_for = ? AND goal_id = ?", goal.owner, goal.id):
+        # `call.tell` skips the caller's seat, but the owner's shell and a worker's charge act as the owner.
+        text = f"Goal {goal.id} is {goal.standing}."
+        call.told.append(Told(goal.owner, "goal stopped", text, None, "never", None))
 
 
 class GoalChanged(Result):
@@ -117,6 +130,7 @@ def pause_goal(call: Call, request: PauseGoal) -> GoalChanged:
     reason = reasons.require(request.pause_reason, request.reason_code)
     paused = store_goal(call, goals.pause(goal, call.tx.now, reason))
     call.tell(goal.owner, "goal paused", request.pause_reason)
+    _alert_holder(call, paused)
     return GoalChanged(goal.id, paused.status, paused.revision, previous_status=goal.status)
 
 
@@ -156,7 +170,7 @@ def clear_goal(call: Call, request: ClearGoal) -> GoalChanged:
         message = "Only the user may clear a goal that is theirs, has checks, or has work under review."
         raise Refusal("user_only", message, "Ask the user to run `goalroom goal clear`.", NEVER)
     cleared = replace(goal, cleared=True, revision=goal.revision + 1, updated_at=call.tx.now)
-    store_goal(call, replace(cleared, loop=replace(goal.loop, enabled=False)))
+    _alert_holder(call, store_goal(call, replace(cleared, loop=replace(goal.loop, enabled=False))))
     return GoalChanged(goal.id, goal.status, cleared.revision)
 
 
@@ -205,5 +219,5 @@ def account_turn(call: Call, request: AccountTurn) -> GoalChanged:
         stop=request.stop_reason,
     )
     if counted != goal:
-        store_goal(call, counted)
+        _alert_holder(call, store_goal(call, counted))
     return GoalChanged(goal.id, counted.status, counted.revision)

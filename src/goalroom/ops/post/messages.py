@@ -131,13 +131,13 @@ def zpeer_ask(call: Call, request: Ask) -> Asked:
     if request.urgency == "urgent":
         result.interrupt = "urgent_delivered"
     elif force:
-        result.interrupt = "force_accepted" if achieved in ("aborted", "turn_ended") else "force_downgraded"
+        result.interrupt = "force_accepted" if achieved == "aborted" else "force_downgraded"
     if isinstance(answer := wait.outcome, Refusal):
         raise answer
     if answer and call.cancel.is_set():
         endpoint.inbox.put(answer)
     elif answer:
-        endpoint.show([answer])
+        [answer] = post.for_result(endpoint.show([answer]))
         result.status, result.reply = "answered", answer.message
         result.sender, result.role, result.authority = answer.sender, answer.role, answer.authority
     return result
@@ -208,7 +208,7 @@ def await_messages(call: Call, request: Await) -> Received:
     pulse.beat(call.place.state, endpoint.seat, "working")
     if not (mails or call.cancel.is_set() or inbox.closed):
         mails = inbox.take(max_chars=MAX_BODY_BYTES, at_least_one=True)  # Quiet mail, which ends no wait.
-    return Received(endpoint.show(mails), status="ok" if mails else "timeout")
+    return Received(post.for_result(endpoint.show(mails)), status="ok" if mails else "timeout")
 
 
 class Peer(Part):

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from goalroom.core.post import messages
-from goalroom.core.post.mail import Mail, render
+from goalroom.core.post.mail import Mail, escaped, render
 from goalroom.core.post.messages import LIFETIME_MS, NOTE, Achieved, Address, Message, Rouse, Urgency
 from goalroom.core.post.routing import THE_USER
 from goalroom.core.refusal import LATER, Refusal
@@ -29,6 +29,8 @@ if TYPE_CHECKING:
     from goalroom.ops.base.session import Session
 
 RIDE_CHARS = 8000
+_SCRIPTING_HOSTS = ("codex",)
+"""Their models call tools from a script and see only what it prints, so mail on a result could be lost."""
 _PASSING = "passing:"
 
 
@@ -183,12 +185,17 @@ class Post:
         """Both forms of a tool's result, with the waiting mail added."""
         if not self.waiting():
             return text, result
-        if mails := self.take(max_chars=RIDE_CHARS):
-            text, result = f"{text}\n{render(mails)}", {**result, "mail": msgspec.to_builtins(mails)}
+        if self._session.host not in _SCRIPTING_HOSTS and (mails := self.take(max_chars=RIDE_CHARS)):
+            riding = msgspec.to_builtins(self.for_result(mails))
+            text, result = f"{text}\n{render(mails)}", {**result, "mail": riding}
         if left := self.waiting():
             text += f"\n{left} more for you: call await_messages."
             result = {**result, "mailWaiting": left}
         return text, result
+
+    def for_result(self, mails: list[Mail]) -> list[Mail]:
+        """A host shows its model a result's object, and not its text. Any other caller gets exact bodies."""
+        return [escaped(mail) for mail in mails] if self._session.host else mails
 
     def waiting(self) -> int:
         return len(endpoint.inbox.waiting()) if (endpoint := self.endpoint) else 0
