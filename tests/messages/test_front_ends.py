@@ -37,7 +37,8 @@ def test_mail_over_mcp_is_pushed_rides_on_results_survives_a_cancel_and_ends_wit
     assert "mail" not in ann.call("get_goal")
 
     ann.notify("notifications/cancelled", {"requestId": start_waiting()})
-    ann.request("ping", {})
+    for _ in range(2):  # The first answer can overtake the cancellation, which takes turns of the event loop.
+        ann.request("ping", {})
     lead.ask("ann", "x" * 9000)
     assert ann.call("get_goal")["mailWaiting"] == 1
     assert ann.call("await_messages")["messages"][0]["message"] == "x" * 9000
