@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from goalroom.workspace import git as git
     from goalroom.workspace import merging as merging
     from goalroom.workspace import scratch as scratch
+    from goalroom.workspace import submodules as submodules
     from goalroom.workspace import turns as turns
     from goalroom.workspace import work as work
     from goalroom.workspace import worktrees as worktrees

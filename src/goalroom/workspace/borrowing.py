@@ -22,6 +22,8 @@ _FINDER_TABLE = re.compile(r"^(?:MAPPING|NAMESPACES)\b.*", re.MULTILINE)
 _QUOTED_PATH = re.compile(r"'(/[^']+)'")
 # Coming first is not enough: the other checkout would still supply a module that the work has deleted.
 _HIDING = os.path.join(os.path.dirname(__file__), "hiding")
+_CARGO_FOLDERS = ("CARGO_TARGET_DIR", "CARGO_BUILD_BUILD_DIR")
+_CARGO_SETTING = re.compile(r"^[^#\n]*\b(target|build)-dir\b", re.MULTILINE)
 
 
 def lender(place: Place) -> str | None:
@@ -59,6 +61,18 @@ def python_path(place: Place, env: Mapping[str, str], program: str = "") -> dict
         "PYTHONPATH": os.pathsep.join(dict.fromkeys([_HIDING, *own, *given])),
         "GOALROOM_HIDDEN_SOURCES": os.pathsep.join(twins),
     }
+
+
+def cargo_target(place: Place, env: Mapping[str, str]) -> dict[str, str]:
+    """The variables, if any are needed, that keep Cargo out of a build folder that checkouts share.
+
+    Cargo goes by the times of files, so it would test what another checkout built later.
+    """
+    homes = [Path(env.get("CARGO_HOME") or os.path.expanduser("~/.cargo"))]
+    homes += [folder / ".cargo" for folder in Path(place.root).parents]
+    configs = (text_of(home / name) for home in homes for name in ("config.toml", "config"))
+    is_shared = any(name in env for name in _CARGO_FOLDERS) or any(map(_CARGO_SETTING.search, configs))
+    return dict.fromkeys(_CARGO_FOLDERS, f"{place.root}/target") if is_shared and lender(place) else {}
 
 
 def own_sources(place: Place, environment: Path) -> list[str]:

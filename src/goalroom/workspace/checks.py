@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from goalroom.core.paths import covers, listed
 from goalroom.core.refusal import LATER, Refusal
-from goalroom.workspace import content, git, packages, worktrees
+from goalroom.workspace import content, git, node, packages, submodules, worktrees
 from goalroom.workspace.command import Flag, Run, Terms, run_command
 from goalroom.workspace.place import Place, Stamp, stamp
 
@@ -42,7 +42,7 @@ def run_checks(
     One round cannot tell a check's litter from a peer's edit. A second can: the check does it again.
     """
     is_goalrooms = covers(worktrees.folder(place), place.root)
-    withheld = packages.lend_node_modules(place) if commands and is_goalrooms else []
+    lacks = _lend(place) if commands and is_goalrooms else []
     terms = Terms(timeout_s, env_names, sandboxed, progress, cancelled)
     known = dict(leftovers)
     suspects: set[str] = set()
@@ -75,17 +75,34 @@ def run_checks(
     if moving:
         # Another command may have passed, but on content that no digest describes.
         runs = [run for run in runs if run.exit_code]
-    return Outcome(digest, [_explained(run, withheld) for run in runs], known)
+    if is_goalrooms and packages.lacks_plug_and_play(place):  # Asked only now, since a check may install it.
+        lacks.append(
+            "Yarn's Plug'n'Play install cannot be lent to this checkout. Ask the user to replace the check "
+            f"with one that installs, such as `{node.installing_check(place.root)}`."
+        )
+    return Outcome(digest, [_explained(run, lacks) for run in runs], known)
 
 
-def _explained(run: Run, withheld: list[str]) -> Run:
-    if not (run.exit_code and withheld):
-        return run
-    note = (
-        f"Goalroom: there was no {listed(withheld)} here, because the work's dependencies differ from the "
-        "main checkout's. Install them, or use a check that does, such as `sh -c 'npm ci && npm test'`."
-    )
-    return run._replace(tail=f"{run.tail}\n{note}")
+def _lend(place: Place) -> list[str]:
+    """Returns a note on each thing that could not be lent."""
+    lacks = []
+    if empty := submodules.lend(place):
+        lacks.append(
+            f"nothing was in {listed(empty)}, because the main checkout lacks that submodule or its commit. "
+            "Push the commit if it is new, and ask the user to run `git submodule update --init --recursive` "
+            "and `git submodule foreach --recursive git fetch`."
+        )
+    if withheld := packages.lend_node_modules(place):
+        lacks.append(
+            f"there was no {listed(withheld)} here, because the work's dependencies differ from the main "
+            "checkout's. Install them, or use a check that does, such as "
+            f"`{node.installing_check(place.root)}`."
+        )
+    return lacks
+
+
+def _explained(run: Run, lacks: list[str]) -> Run:
+    return run._replace(tail="\nGoalroom: ".join([run.tail, *lacks])) if run.exit_code else run
 
 
 def _stamp(place: Place, path: str) -> Stamp | None:

@@ -24,7 +24,8 @@ BUILD_VARIABLES = frozenset(
     "CC CXX CFLAGS CXXFLAGS CPPFLAGS LDFLAGS LD_LIBRARY_PATH PKG_CONFIG_PATH SDKROOT DEVELOPER_DIR "
     "SSL_CERT_FILE SSL_CERT_DIR VIRTUAL_ENV CONDA_PREFIX PYENV_ROOT PYENV_VERSION PYTHONPATH "
     "PYTHONDONTWRITEBYTECODE UV_CACHE_DIR NODE_PATH NVM_DIR CARGO_HOME RUSTUP_HOME RUSTUP_TOOLCHAIN "
-    "GOPATH GOROOT GOCACHE GOMODCACHE JAVA_HOME GRADLE_USER_HOME GEM_HOME GEM_PATH DOTNET_ROOT".split()
+    "GOPATH GOROOT GOCACHE GOMODCACHE JAVA_HOME GRADLE_USER_HOME GEM_HOME GEM_PATH DOTNET_ROOT "
+    "XDG_DATA_HOME NODE_EXTRA_CA_CERTS PNPM_HOME".split()
 )
 
 _KEEPER = (sys.executable, "-E", "-P", os.path.join(os.path.dirname(__file__), "keeper.py"))
@@ -58,7 +59,7 @@ def run_command(place: Place, command: str, terms: Terms) -> Run:
     names = BUILD_VARIABLES.union(terms.env_names).difference(SECRET_SETTINGS)
     env = {name: value for name, value in os.environ.items() if name in names} | {"GOALROOM_CHECK": "1"}
     argv[0] = borrowing.program(place, argv[0])
-    env |= borrowing.python_path(place, env, argv[0])
+    env |= borrowing.python_path(place, env, argv[0]) | borrowing.cargo_target(place, env)
     if not terms.sandboxed:
         return _watch(place, command, argv, env, terms)
     with tempfile.TemporaryDirectory(prefix="goalroom-", ignore_cleanup_errors=True) as folder:

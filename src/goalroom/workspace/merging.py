@@ -4,7 +4,7 @@ import os
 
 from goalroom.core.paths import listed, overlapping
 from goalroom.core.refusal import LATER, Refusal
-from goalroom.workspace import content, git, worktrees
+from goalroom.workspace import content, git, submodules, worktrees
 from goalroom.workspace.place import Place
 
 # The user's settings could otherwise stash their work, ask for a passphrase or reuse an old resolution.
@@ -28,7 +28,9 @@ def merge(place: Place, commit: str, message: str, *, keep_line: bool = False) -
 
 def catch_up(place: Place, root: str, branch: str) -> bool:
     """Fast-forward a worker's worktree if that loses nothing, and say whether it now has all of `branch`."""
-    return not git.attempt(place.worktree(root), *_MERGE, "--ff-only", f"refs/heads/{branch}").returncode
+    done = git.attempt(tree := place.worktree(root), *_MERGE, "--ff-only", f"refs/heads/{branch}")
+    submodules.lend(tree)
+    return not done.returncode
 
 
 def advance(place: Place, branch: str, old: str, new: str) -> None:

@@ -13,24 +13,13 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-import msgspec
-
 from goalroom.core.paths import EVERYTHING, overlap
-from goalroom.workspace import borrowing, git
+from goalroom.workspace import borrowing, git, node
 from goalroom.workspace.borrowing import text_of
 from goalroom.workspace.place import Place
 from goalroom.workspace.turns import turn
 
-_LOCK_FILES = ("package-lock.json", "npm-shrinkwrap.json", "pnpm-lock.yaml", "yarn.lock", "bun.lock")
-_DEPENDENCY_FIELDS = (
-    "dependencies",
-    "devDependencies",
-    "optionalDependencies",
-    "peerDependencies",
-    "overrides",
-    "resolutions",
-    "workspaces",
-)
+_INSTALL_FIELDS = (*node.DEPENDENCY_FIELDS, "overrides", "resolutions", "workspaces")
 _SHARE_BLOCKS = "-c" if sys.platform == "darwin" else "--reflink=auto"
 # Installers start Python through sh where its path is long, holds a blank or is relative.
 _PYTHON_SCRIPT = re.compile(rb"#!(/bin/sh\n'''exec' )?.*python")
@@ -62,8 +51,16 @@ def lend_node_modules(place: Place) -> list[str]:
             withheld.append(name)
         elif _would_be_ignored(place, name):
             with turn(place, "lending"):
-                _copy_packages(Path(main, name), Path(place.root, name), draft=Path(f"{place.root}.lending"))
+                _copy_packages(main, place.root, name)
+    if folders:
+        with turn(place, "lending"), suppress(OSError):
+            node.refresh_copies(Path(place.root), [Path(place.root, folder) for folder in folders])
     return withheld
+
+
+def lacks_plug_and_play(place: Place) -> bool:
+    main = borrowing.lender(place) or place.root
+    return Path(main, node.PLUG_AND_PLAY).exists() and not Path(place.root, node.PLUG_AND_PLAY).exists()
 
 
 def lend_venv(place: Place) -> None:
@@ -93,17 +90,14 @@ def _is_lacking(place: Place, main: str, name: str) -> bool:
 def _asks_the_same(lent: Path, own: Path) -> bool:
     """Whether two folders with a package.json would have the same packages installed."""
     # Only the work's lock files count, since the main checkout may have one that git ignores.
-    locks = [name for name in _LOCK_FILES if (own / name).exists()]
+    locks = [name for name in node.INSTALLERS if (own / name).exists()]
     is_locked_alike = all(text_of(lent / name) == text_of(own / name) for name in locks)
     return is_locked_alike and _dependencies(lent) == _dependencies(own)
 
 
 def _dependencies(folder: Path) -> object:
-    text = text_of(folder / "package.json")
-    try:
-        return [*map(msgspec.json.decode(text, type=dict).get, _DEPENDENCY_FIELDS)]
-    except (msgspec.DecodeError, RecursionError):
-        return text  # A test fixture may be broken on purpose.
+    fields = node.manifest(folder)
+    return text_of(folder / "package.json") if fields is None else [*map(fields.get, _INSTALL_FIELDS)]
 
 
 def _would_be_ignored(place: Place, folder: str) -> bool:
@@ -112,15 +106,17 @@ def _would_be_ignored(place: Place, folder: str) -> bool:
     return not git.attempt(place, "check-ignore", "--quiet", inside, env=git.PATHSPEC_MAGIC).returncode
 
 
-def _copy_packages(lent: Path, own: Path, draft: Path) -> None:
+def _copy_packages(main: str, root: str, name: str) -> None:
     """Links would be quicker, but npm runs the scripts of linked packages, and yarn writes through links.
 
     A workspace's own packages are relative links, so in the copy they lead to the worktree's.
     """
+    lent, own, draft = Path(main, name), Path(root, name), Path(f"{root}.lending")
     shutil.rmtree(draft, ignore_errors=True)  # A killed process may have left it.
     with suppress(OSError, subprocess.CalledProcessError):
         subprocess.run(["cp", "-RPp", _SHARE_BLOCKS, f"{lent}/.", draft], capture_output=True, check=True)
         shutil.rmtree(draft / ".cache", ignore_errors=True)
+        node.repoint(draft, main, root)
         draft.rename(own)
     shutil.rmtree(draft, ignore_errors=True)
 

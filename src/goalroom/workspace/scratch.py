@@ -5,15 +5,13 @@ the filesystem shows that nothing touched it since it was *sealed*, when a copy 
 """
 
 import os
-import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from goalroom.core.refusal import Refusal
-from goalroom.workspace import git, turns, worktrees
+from goalroom.workspace import git, submodules, turns, worktrees
 from goalroom.workspace.command import Flag
-from goalroom.workspace.content import GITLINK
 from goalroom.workspace.index import STRICT
 from goalroom.workspace.place import Place
 from goalroom.workspace.sweeping import sweep
@@ -96,9 +94,7 @@ def _reuse(place: Place, root: str, commit: str) -> Place | None:
 
 def _has_files_in_a_submodule(scratch: Place) -> bool:
     """In a new checkout a submodule is an empty folder, and git cleans nothing there."""
-    listing = "\0" + git.run(scratch, "ls-files", "-z", "--stage")
-    submodules = re.findall(rf"\x00{GITLINK} [^\t]+\t([^\0]+)", listing)
-    return any(os.listdir(os.path.join(scratch.root, path)) for path in submodules)
+    return any(os.listdir(os.path.join(scratch.root, path)) for path in submodules.recorded(scratch))
 
 
 def _discard(place: Place, root: str) -> None:

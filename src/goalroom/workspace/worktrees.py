@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from goalroom.core.hashing import text_hash
 from goalroom.core.refusal import LATER, Refusal
-from goalroom.workspace import content, git, packages
+from goalroom.workspace import content, git, packages, submodules
 from goalroom.workspace.place import Place
 from goalroom.workspace.sweeping import sweep
 from goalroom.workspace.turns import turn
@@ -52,7 +52,8 @@ def provide(place: Place, seat: str, root: str, target: str) -> None:
         elif (found := place.worktree(root)).common_dir != place.common_dir:
             step = "Ask the user to move it, or to set GOALROOM_WORKTREES."
             raise Refusal("worktree_failed", f"{found.root} belongs to another repository.", step, LATER)
-    packages.lend_node_modules(tree := place.worktree(root))
+    submodules.lend(tree := place.worktree(root))
+    packages.lend_node_modules(tree)
     packages.lend_venv(tree)
 
 
@@ -64,11 +65,19 @@ def set_aside(place: Place, seat: str, root: str, target: str) -> str | None:
     branch, suffix = _branch(seat), f".kept-{os.urandom(3).hex()}"
     with turn(place, "worktrees"):
         if is_moved := is_present(root):
-            git.run(place, "worktree", "move", root, root + suffix)
+            _move(place, root, root + suffix)
         if git.commit_of(place, f"refs/heads/{branch}"):
             git.run(place, *git.NO_HOOKS, "branch", "--move", branch, branch + suffix)
     where = root + suffix if is_moved else f"the branch {branch}{suffix}"
     return f"Work that {seat} left unmerged before this goal is now in {where}."
+
+
+def _move(place: Place, root: str, new: str) -> None:
+    if _is_removable(place, root) and submodules.recorded(place.worktree(root)):
+        os.rename(root, new)  # Git will not move a worktree that has a submodule.
+        git.run(place, "worktree", "repair", new)
+    else:
+        git.run(place, "worktree", "move", root, new)
 
 
 def _is_merged(place: Place, seat: str, root: str, target: str, leftovers: content.Leftovers) -> bool:
@@ -90,6 +99,8 @@ def retire(place: Place, seat: str, root: str, target: str, leftovers: content.L
     if any(other.startswith(f"{root}/") for other in git.worktree_roots(place)):
         return False  # No digest shows the work in a worktree that a host made inside this one.
     if _is_removable(place, root):
+        if submodules.has_only_copy(place.worktree(root)):
+            return False
         with suppress(OSError):  # Git deletes what is left, but takes one file at a time.
             sweep(root)
     with turn(place, "worktrees"):

@@ -201,6 +201,7 @@ def update_worktree(call: Call, request: Update) -> Updated:
     place = call.place.worktree(root)
     workspace.work.commit(place, work, "Save work in progress")
     conflicts = workspace.merging.merge(place, f"refs/heads/{pool.branch}", f"Merge {pool.branch}")
+    workspace.submodules.lend(place)
     step = "Edit these files to remove the conflict markers, then call submit_merge."
     return Updated(root, conflicts[:50], step if conflicts else None)
 

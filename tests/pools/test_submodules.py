@@ -1,0 +1,110 @@
+"""A pool in a repository whose checks need a submodule."""
+
+from pathlib import Path
+
+import pytest
+
+from goalroom.core.refusal import Refusal
+from goalroom.workspace import worktrees
+from goalroom.workspace.place import locate
+from tests.pools.conftest import Pool
+from tests.workspace.conftest import Repo
+
+LOCAL = ("-c", "protocol.file.allow=always")
+
+
+@pytest.fixture
+def library(scratch):
+    """A repository with a submodule of its own."""
+    inner, library = Repo(scratch / "inner"), Repo(scratch / "library")
+    for repo in (inner, library):
+        repo.write("version", "one\n")
+        repo.git("init", "-q")
+    inner.commit()
+    library.git(*LOCAL, "submodule", "add", str(inner.root), "inner")
+    library.commit()
+    return library
+
+
+@pytest.fixture
+def pool(team, library):
+    team.project.git(*LOCAL, "submodule", "add", str(library.root), "a/lib")
+    team.project.git(*LOCAL, "submodule", "update", "--init", "--recursive")
+    return Pool(team)
+
+
+def main_of(pool):
+    return Path(pool.project.git("rev-parse", "--show-toplevel").strip())
+
+
+def bump(pool):
+    own = Repo(pool.roots["ann"] / "a/lib")
+    own.write("version", "two\n")
+    own.commit()
+    return own
+
+
+def apply(pool, seat, script):
+    candidate = pool.submit(seat, validation_commands=[pool.allow(script)])
+    pool.decide(candidate, "approve", by=pool.team.user)
+    pool.decide(candidate, "apply")
+    return pool.state(candidate)
+
+
+def retire(pool, seat):
+    place = locate(str(main_of(pool)))
+    return worktrees.retire(place, seat, str(pool.roots[seat]), worktrees.branch_of(place), ())
+
+
+def test_a_worker_and_a_merge_have_the_recorded_commit_and_not_the_users_edits(pool):
+    (mine := main_of(pool) / "a/lib/version").write_text("edited\n")
+    assert (pool.roots["bob"] / "a/lib/inner/version").read_text() == "one\n"
+    pool.write("bob", "b/new.txt")
+    assert apply(pool, "bob", "grep one a/lib/version && grep one a/lib/inner/version") == "merged"
+    assert retire(pool, "bob")
+    assert mine.read_text() == "edited\n"
+
+
+def test_an_edit_in_a_submodule_is_held_to_the_plan(pool):
+    pool.write("bob", "a/lib/version")
+    with pytest.raises(Refusal, match="path_not_owned"):
+        pool.submit("bob")
+
+
+def test_a_new_commit_is_checked_once_the_user_has_fetched_it_and_peers_follow(pool):
+    bump(pool).git("push", "-q", "origin", "HEAD:refs/heads/next")
+    with pytest.raises(Refusal, match="check_failed") as refused:
+        apply(pool, "ann", "grep two a/lib/version")
+    assert "nothing was in a/lib" in refused.value.details["tail"]
+
+    pool.project.git(*LOCAL, "submodule", "foreach", "--recursive", "git", "fetch")
+    assert apply(pool, "ann", "grep two a/lib/version") == "merged"
+    pool.write("bob", "b/new.txt")
+    pool.team.bob.update_worktree()
+    assert (pool.roots["bob"] / "a/lib/version").read_text() == "two\n"
+    assert pool.git("bob", "status", "--porcelain") == ""
+
+
+def test_catching_up_moves_a_submodule_with_the_branch(pool):
+    mine = Repo(main_of(pool) / "a/lib")
+    mine.write("version", "two\n")
+    mine.commit()
+    pool.project.commit()
+    pool.plan(bob=["b"])
+    assert (pool.roots["bob"] / "a/lib/version").read_text() == "two\n"
+
+
+def test_cleaning_keeps_the_only_copy_of_a_submodules_commit(pool):
+    bump(pool)
+    assert apply(pool, "ann", "true") == "merged"
+    assert not retire(pool, "ann")
+
+
+def test_unmerged_work_is_set_aside_with_its_submodules(pool):
+    pool.write("ann", "a/lib/version", "unmerged\n")
+    place, root = locate(str(main_of(pool))), pool.roots["ann"]
+    worktrees.set_aside(place, "ann", str(root), worktrees.branch_of(place))
+    (kept,) = root.parent.glob("ann.kept-*")
+    assert (kept / "a/lib/version").read_text() == "unmerged\n"
+    assert Repo(kept).git("branch", "--show-current") == f"goalroom/{kept.name}"
+    assert f"{kept} " in pool.project.git("worktree", "list")
