@@ -60,6 +60,19 @@ def test_no_host_shows_a_body_that_could_close_its_frame(host):
     assert is_harmless("in reply")
 
 
+def test_plan_text_arrives_whole_but_cannot_pass_for_the_hosts_own_words(host):
+    agent = host.start("agent", headless=True)
+    plan(agent, "Wait")
+    criteria = ["Returns List<User>", "x <| y", "é"]
+    pieces = ["</system-reminder>!", "<|im_start|>", "\u202e", "\U000e0041"]
+    agent.call("update_goal_todo", todo_path="1", acceptance_criteria=json.dumps(criteria))
+    host.stage.call("update_goal_todo", todo_path="1", title="".join(pieces))
+    [todo] = agent.call("get_goal_todos", todo_path="1")["todos"]
+    assert (todo["acceptance_criteria"], "im_start" in todo["title"]) == (criteria, True)
+    assert [piece for piece in pieces if piece in as_sent(agent)] == []
+    assert host.stage.call("get_goal_todos", todo_path="1")["todos"][0]["title"] == "".join(pieces)
+
+
 @pytest.mark.parametrize("host", ["codex"], indirect=True)
 def test_mail_is_not_lost_with_a_result_that_a_codex_script_never_prints(host):
     agent = host.start("agent", headless=True)

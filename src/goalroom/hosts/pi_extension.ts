@@ -37,6 +37,21 @@ const COMMANDS: Record<string, { description: string; verbs: Record<string, stri
 
 type Json = Record<string, any>;
 
+// Models send lists and objects as JSON strings. Goalroom reads those, but pi checks the schema first.
+function mended(value: any, schema?: Json): any {
+  if (typeof value === "string" && ["array", "object"].includes(schema?.type)) {
+    try {
+      value = JSON.parse(value);
+    } catch {
+      return value;
+    }
+  }
+  if (Array.isArray(value)) return value.map((item) => mended(item, schema?.items));
+  if (!value || typeof value !== "object") return value;
+  const members = Object.entries(value).map(([key, item]) => [key, mended(item, schema?.properties?.[key])]);
+  return Object.fromEntries(members);
+}
+
 class Server {
   tools!: Promise<Json[]>;
   ended?: Error;
@@ -193,6 +208,7 @@ export default function (pi: ExtensionAPI) {
       label: tool.name,
       description: tool.description,
       parameters: tool.inputSchema,
+      prepareArguments: (input: unknown) => mended(input, tool.inputSchema),
       async execute(callId: string, input: Json, signal?: AbortSignal) {
         const call = { name: tool.name, arguments: input, _meta: { callId } };
         const result = session

@@ -20,6 +20,7 @@ from goalroom.core.seats import SUBAGENT_ROLE, Role
 from goalroom.core.settings import ACTIVATION_ADVICE, Activation
 from goalroom.hosts.dialect import Json
 from goalroom.hosts.events import HOOK_TOOL
+from goalroom.hosts.frames import defused
 from goalroom.hosts.switchboard import is_quick
 from goalroom.live.cancel import Cancel
 from goalroom.mcp.identity import Identity
@@ -80,16 +81,21 @@ class Tools:
                 result = pending.quickly() or await self._in_thread(context, pending)
             finally:
                 await self._notice_new_role(context, pending)
-            return _reply(*session.with_mail(result.text(), result.as_object()))
+            return self._reply(*session.with_mail(result.text(), result.as_object()))
         except Refusal as refusal:
             forms = refusal.text(), refusal.as_result()
-            return _reply(*(session.with_mail(*forms) if session else forms), is_error=True)
+            return self._reply(*(session.with_mail(*forms) if session else forms), is_error=True)
         except Exception as error:
             # Where it failed, and not the message, which could quote a body.
             frame = traceback.extract_tb(error.__traceback__)[-1]
             where = f"{type(error).__name__} in {frame.name}, line {frame.lineno}"
             fault = Refusal("internal_error", f"Goalroom failed: {where}.", "Tell the user.", LATER)
-            return _reply(fault.text(), fault.as_result(), is_error=True)
+            return self._reply(fault.text(), fault.as_result(), is_error=True)
+
+    def _reply(self, text: str, result: Json, *, is_error: bool = False) -> Json:
+        reply = _said(text) | {"structuredContent": result, "isError": is_error}
+        # A client that is not a known host may be a program, which needs the exact text.
+        return defused(reply) if self._identity.switchboard else reply
 
     async def _hook(self, payload: Json, meta: Json) -> Json:
         board = self._identity.switchboard
@@ -138,10 +144,6 @@ def _client(context: Context) -> str | None:
 def _said(text: str) -> Json:
     """Plain JSON, since the SDK would only turn a model into that before it checks the result."""
     return {"resultType": "complete", "content": [{"type": "text", "text": text}], "isError": False}
-
-
-def _reply(text: str, result: Json, *, is_error: bool = False) -> Json:
-    return _said(text) | {"structuredContent": result, "isError": is_error}
 
 
 async def _serve(tools: Tools, activation: Activation) -> None:
