@@ -75,6 +75,17 @@ def test_a_mistyped_subcommand_never_becomes_an_objective(project, line, hint):
     assert project.user.get_goals().total_count == 0
 
 
+def test_a_check_that_is_not_approved_is_pointed_out_as_it_is_named(project):
+    for line in (
+        "goal new Ship --check 'make a'",
+        "todo add Work --check 'make a'",
+        "todo edit 1 --check 'make a'",
+    ):
+        assert "Run `goalroom check allow 'make a'`." in project.cli(line).stderr
+    project.user.allow_check(command="make")
+    assert project.cli("todo add More --check 'make b' --check ''").stderr == ""
+
+
 def test_views_give_json(team):
     team.add()
     for view, key in (

@@ -3,6 +3,7 @@ from typing import Any, get_args
 import click
 
 from goalroom.cli import views
+from goalroom.cli.approving import warn_if_unapproved
 from goalroom.cli.commands import list as list_goals
 from goalroom.cli.commands import status
 from goalroom.cli.common import goal_options, json_option, on_terminal, plain, run, show
@@ -55,6 +56,7 @@ def new(objective: tuple[str, ...], checks: tuple[str, ...], **limits: Any) -> N
             **limits,
         )
     )
+    warn_if_unapproved(checks)
 
 
 @command.command()

@@ -70,7 +70,8 @@ def check_owned(own: Assignment, everyone: Sequence[Assignment], deltas: Sequenc
             "path_not_owned",
             f"{own.seat} changed paths that it does not own: {listed(foreign)}.{whose}",
             f"{own.seat} undoes those changes, and may ask the owner for them with an OWNER_CHANGE_REQUEST "
-            "in post_goal_room; or its parent gives it the paths with plan_pool.",
+            "in post_goal_room; or its parent gives it the paths with plan_pool. If a build made them, "
+            "delete them, and have their owner commit them or add them to .gitignore.",
             LATER,
             paths=sorted(foreign)[:20],
         )

@@ -34,6 +34,13 @@ def term_options(function: F) -> F:
     return function
 
 
+def _look_at_checks(terms: dict[str, Any]) -> None:
+    if checks := terms["validation_commands"]:
+        from goalroom.cli.approving import warn_if_unapproved
+
+        warn_if_unapproved(checks)
+
+
 def _show_added(result: todos.Added) -> None:
     show(result, "\n".join(f"○ {todo.todo_path}  {plain(todo.title)}" for todo in result.created))
 
@@ -46,6 +53,7 @@ def _show_added(result: todos.Added) -> None:
 def add(title: tuple[str, ...], under: str | None, **terms: Any) -> None:
     """Add a TODO."""
     _show_added(run(todos.add_goal_todo, title=" ".join(title), parent_id=under, **terms))
+    _look_at_checks(terms)
 
 
 @command.command()
@@ -66,3 +74,4 @@ def edit(todo: str, **terms: Any) -> None:
     """Change a TODO's terms. A list is replaced whole, and an empty value such as --check '' empties it."""
     result = run(todos.update_goal_todo, **ref(todo), **terms)
     show(result, f"TODO {result.todo_path} {'changed' if result.changed else 'is as it was'}")
+    _look_at_checks(terms)
