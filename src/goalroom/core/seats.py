@@ -1,6 +1,8 @@
 """Seats: durable identities, and who may occupy which."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Literal
 
 from msgspec import Struct
@@ -93,6 +95,17 @@ def check_parent(role: TeamRole, parent: Seat | None) -> None:
             f"{parent.name} has the role {parent.role}, and cannot be the parent of the role {role}.",
             f"Name a parent whose role is {kinds}." if kinds else "Leave the parent out.",
         )
+
+
+@contextmanager
+def left_to_planners(caller: Caller, *codes: str) -> Iterator[None]:
+    """The way past these refusals takes a planner's tools, so any other caller is sent to a planner."""
+    try:
+        yield
+    except Refusal as refusal:
+        if refusal.code in codes and caller.role not in PLANNERS:
+            refusal.next = f"This step is not yours, so tell {caller.parent or 'a lead'}: {refusal.next}"
+        raise
 
 
 def check_role(caller: Caller, roles: Roles, operation: str) -> None:

@@ -4,6 +4,7 @@ import re
 import shlex
 from collections.abc import Sequence
 
+from goalroom.core.plan_text import shorten, some
 from goalroom.core.records import Record
 from goalroom.core.refusal import LATER, Refusal, invalid
 
@@ -80,6 +81,8 @@ def check_approved(commands: Sequence[str], approved: Sequence[str]) -> None:
         if not any(argv[: len(prefix)] == prefix for prefix in prefixes):
             step = f"Ask the user to run `goalroom check allow {shlex.quote(command)}`."
             message = f"The user has not approved the command `{command}`."
+            if approved:
+                message += f" Approved: {some(f'`{shorten(each)}`' for each in approved)}."
             raise Refusal("check_not_approved", message, step, LATER, approved=list(approved))
 
 

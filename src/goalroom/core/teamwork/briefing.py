@@ -19,7 +19,8 @@ MAX_ROWS = 5
 DUTIES: dict[Role, str] = {
     "worker": "Take work with start_goal_todo, keep to its paths, and end with return_goal_todo_claim.",
     "oracle": "Review when asked: get_review_packet, then validate_goal_todo_claim or record_goal_oracle.",
-    "subagent": "If you were asked to review, call get_review_packet, and edit nothing that you judge.",
+    "subagent": "If you were given a TODO, name it to start_goal_todo and end with return_goal_todo_claim. "
+    "If you were asked to review, call get_review_packet, and edit nothing that you judge.",
 }
 GATE_STEPS = {
     "record_goal_oracle": "The proposal needs a reviewer who wrote none of it: have a fresh subagent or an "

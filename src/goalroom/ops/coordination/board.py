@@ -195,6 +195,7 @@ class Board(Result):
     released: list[ReleaseRow]
     coordinator: str | None = None
     cursor: str | None = None
+    next: str | None = None
 
 
 def view_board(call: Call) -> Board:
@@ -245,7 +246,9 @@ def get_board(call: Call, request: GetBoard) -> Board:
     page = rest[: page_of(rest)]
     board.boundaries = [row for row in page if isinstance(row, Row)]
     board.notices = [row for row in page if isinstance(row, NoticeRow)]
-    board.cursor = str(start + len(page)) if len(page) < len(rest) else None
+    if len(page) < len(rest):
+        board.cursor = str(start + len(page))
+        board.next = f'Call get_board with cursor="{board.cursor}" for the rest.'
     return board
 
 

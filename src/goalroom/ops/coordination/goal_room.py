@@ -192,6 +192,11 @@ class Read(InRoom, frozen=True):
 class Room(Result):
     posts: list[PostRow]
     cursor: str | None = None
+    next: str | None = None
+
+    @classmethod
+    def up_to(cls, posts: list[PostRow], last: RoomPost) -> "Room":
+        return cls(posts, str(last.number), f'Call get_goal_room with cursor="{last.number}" for the rest.')
 
 
 @query(Read, ANYONE)
@@ -227,5 +232,5 @@ def get_goal_room(call: Call, request: Read) -> Room:
     rows = [_row(call, post) for post in found[: request.limit]]
     count = page_of(rows)
     if count < len(found):
-        return Room(rows[:count], str(found[count - 1].number))
-    return Room(rows, str(searched[-1].number) if len(searched) == most else None)
+        return Room.up_to(rows[:count], found[count - 1])
+    return Room.up_to(rows, searched[-1]) if len(searched) == most else Room(rows)

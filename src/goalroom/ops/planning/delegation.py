@@ -90,6 +90,7 @@ class Linked(Result):
     agent: str | None = None
     run_id: str | None = None
     delegation_depth: int | None = None
+    next: str | None = None
 
     def line(self) -> str:
         return f"TODO {self.node.todo_path} delegated as attempt {self.attempt_id} ({self.validation_policy})"
@@ -123,7 +124,10 @@ def link_goal_todo_delegation(call: Call, request: Link) -> Linked:
     todo = launch(plan, todo, attempt)
     announce(call, todo)
     node = Node(todo.id, todo.path, todo.status)
-    return Linked(attempt.id, attempt.policy, node, attempt.seat, attempt.run_id, attempt.depth)
+    linked = Linked(attempt.id, attempt.policy, node, attempt.seat, attempt.run_id, attempt.depth)
+    if attempt.seat is None:
+        linked.next = f'Have a subagent call start_goal_todo with todo_path="{todo.path}".'
+    return linked
 
 
 def check_child(caller: Caller, seat: Seat) -> None:

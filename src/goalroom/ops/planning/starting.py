@@ -11,7 +11,7 @@ from goalroom.core.planning.todos import UNSTARTED, Policy, Todo, TodoStatus
 from goalroom.core.records import replace
 from goalroom.core.refusal import LATER, NEVER, Refusal
 from goalroom.core.review import claims
-from goalroom.core.seats import DOERS, LEADERS, Caller
+from goalroom.core.seats import DOERS, LEADERS, Caller, left_to_planners
 from goalroom.ops.base import targets
 from goalroom.ops.base.call import Call
 from goalroom.ops.base.declare import mutation
@@ -53,19 +53,23 @@ def start_goal_todo(call: Call, request: Start) -> Started:
     goal = targets.need_goal(call, request)
     targets.check_cas(call, request.cas, goal)
     plan, own = Plan(call, goal), owning.assignment_of(call.tx, caller.name)
-    goals.check_status(goal, goals.WORKABLE)
+    with left_to_planners(caller, "goal_status_invalid"):
+        goals.check_status(goal, goals.WORKABLE)
     named = targets.need_todo(call, goal, request) if targets.names_todo(request) else None
     assigned = named or call.tx.first(
         TODOS, "holder = ? AND goal_id = ? AND status = 'delegated'", caller.name, goal.id, order="rank"
     )
-    if assigned and assigned.status == "delegated" and assigned.assignee == caller.name:
+    if assigned and assigned.status == "delegated" and _is_for(call, assigned):
         todo: Todo | None = _carry_on(plan, assigned)
     elif caller.role in LEADERS:
         todo = _take_own(plan, named)
     else:
         todo = _take_for_parent(plan, named, own)
     if todo is None:
-        return Started(status="none_ready", next="Nothing is ready for you. Wait for a message, or stop.")
+        step = "Nothing is ready for you. Wait for a message, or stop."
+        if caller.role == "subagent":
+            step = "If you were given a TODO, name it in todo_path. Nothing else is ready for you."
+        return Started(status="none_ready", next=step)
     started = Started(
         todo.id,
         todo.path,
@@ -83,6 +87,15 @@ def start_goal_todo(call: Call, request: Start) -> Started:
         if own.root and not call.outside(workspace.merging.catch_up, call.place, own.root, branch):
             started.next = "Your worktree lacks merged work. Call update_worktree to get it."
     return started
+
+
+def _is_for(call: Call, todo: Todo) -> bool:
+    """An attempt that names no seat is for any subagent of its parent, until one returns it."""
+    caller = call.caller
+    if todo.assignee is None and caller.role == "subagent":
+        attempt = call.tx.get(ATTEMPTS, todo.attempt_id)
+        return attempt is not None and attempt.parent == caller.parent
+    return todo.assignee == caller.name
 
 
 def _carry_on(plan: Plan, todo: Todo) -> Todo:
@@ -128,6 +141,7 @@ def _check_free(todo: Todo, caller: Caller) -> None:
     if todo.holder:
         message = f"{todo.holder} has TODO {todo.path}."
         raise Refusal("todo_taken", message, "Call again without naming one.", LATER, holder=todo.holder)
-    transitions.check_status(todo, (*UNSTARTED, "in_progress"))
-    transitions.check_user_not_asked(todo, caller)
-    transitions.check_not_waiting(todo)
+    with left_to_planners(caller, "node_status_invalid", "dependency_open"):
+        transitions.check_status(todo, (*UNSTARTED, "in_progress"))
+        transitions.check_user_not_asked(todo, caller)
+        transitions.check_not_waiting(todo)

@@ -12,7 +12,7 @@ from goalroom.core.refusal import LATER, Refusal, invalid
 from goalroom.core.review import authorship, freshness, proofs
 from goalroom.core.review.freshness import FRESH
 from goalroom.core.review.proofs import Binding, Decision, Verdict
-from goalroom.core.seats import PLANNERS, REVIEWERS, USER
+from goalroom.core.seats import PLANNERS, REVIEWERS, USER, left_to_planners
 from goalroom.ops.base import targets
 from goalroom.ops.base.call import Call
 from goalroom.ops.base.declare import Lines, Text, mutation
@@ -42,6 +42,7 @@ class Proposed(Result):
     goal_revision: int
     todo_graph_revision: int
     no_ship: bool
+    next: str | None = None
 
     def line(self) -> str:
         return f"proposal {self.proposal_hash}: awaits review by an oracle or a fresh subagent"
@@ -97,7 +98,8 @@ def propose_goal_completion(call: Call, request: Propose) -> Proposed:
     account = "\n".join([request.completion_summary, *(f"Risk: {risk}" for risk in request.known_risks)])
     for oracle in oracles_of(call, goal.owner or call.caller.name):
         call.tell(oracle, "goal proposed: call get_review_packet", account.strip() or "No summary.")
-    return Proposed(goal.id, proposal.proposal_hash, proposal.goal_revision, tree.revision, False)
+    step = freshness.STEPS["record_goal_oracle"]
+    return Proposed(goal.id, proposal.proposal_hash, proposal.goal_revision, tree.revision, False, step)
 
 
 class Decide(OnGoal, frozen=True):
@@ -132,7 +134,8 @@ def record_goal_oracle(call: Call, request: Decide) -> Decided:
     targets.check_cas(call, request.cas, goal)
     if not trim(request.evidence_summary):
         raise Refusal("evidence_required", "A decision needs evidence_summary.", "Say what you examined.")
-    goals.check_status(goal, ("ready_for_oracle",))
+    with left_to_planners(caller, "goal_status_invalid"):
+        goals.check_status(goal, ("ready_for_oracle",))
     independence.check_goal(call, goal)
     tree = targets.tree_of(call, goal)
     # Only the user's review can finish a goal that has no check, so it may follow an agent's.
@@ -140,7 +143,8 @@ def record_goal_oracle(call: Call, request: Decide) -> Decided:
     if goal.decision and not overrules:
         step = "The owner calls update_goal, or proposes again if anything has changed."
         raise Refusal("oracle_already_bound", "This proposal has its decision.", step, LATER)
-    obstacles.require_fresh(call, goal, tree, "proposal_not_fresh", freshness.of_proposal(goal, tree))
+    with left_to_planners(caller, "proposal_not_fresh"):
+        obstacles.require_fresh(call, goal, tree, "proposal_not_fresh", freshness.of_proposal(goal, tree))
     assert goal.proposal
     assert goal.binding
     if request.expected_proposal_hash != goal.proposal.proposal_hash:

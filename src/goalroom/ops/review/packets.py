@@ -32,6 +32,7 @@ SECTIONS = (
 )  # fmt: skip
 ALERTS = ("NO_SHIP_ALERT", "BLOCKER", "RISK")
 UNREADABLE = "content_unreadable"
+FIRST_PAGE = "0::0"
 
 Lines = list[str] | Callable[[Todo], list[str]]
 """A section's lines, or those that it has for each of the goal's TODOs."""
@@ -76,7 +77,7 @@ class Packet(Result, kw_only=True):
 
 
 class GetPacket(OfTodo, frozen=True):
-    cursor: Annotated[str, Meta(pattern=r"\A\d:[\d.]{0,500}:\d{1,9}\Z")] = "0::0"
+    cursor: Annotated[str, Meta(pattern=r"\A\d:[\d.]{0,500}:\d{1,9}\Z")] = FIRST_PAGE
     """A section, a TODO's path and a line."""
 
 
@@ -113,18 +114,13 @@ def _first_waiting(call: Call, goal: Goal) -> Todo | None:
 def _of_claim(call: Call, goal: Goal, todo: Todo, attempt: Attempt) -> tuple[Packet, dict[str, Lines]]:
     assert attempt.claim
     claim = attempt.claim
-    needs_oracle = attempt.policy == "oracle_required" and not (
-        attempt.validation and attempt.validation.allows_accept
-    )
     packet = Packet(
         goal_id=goal.id,
         objective=shorten(goal.objective, 300),
         root=claim.root,
         content=claim.content,
         base=goal.base,
-        next="validate_goal_todo_claim"
-        if needs_oracle
-        else "accept_goal_todo_claim or reject_goal_todo_claim",
+        next=_step_on(attempt, settles=call.caller.name in (attempt.parent, goal.owner)),
         checks=[],
         failed_reviews=todo.failed_reviews,
         no_ship=claim.no_ship,
@@ -156,6 +152,13 @@ def _of_claim(call: Call, goal: Goal, todo: Todo, attempt: Attempt) -> tuple[Pac
         packet.stale, packet.next = UNREADABLE, "reject_goal_todo_claim"
     packet.checks = verifying.recorded(call, now, settling.claim_checks(call, goal, todo, claim))
     return packet, sections
+
+
+def _step_on(attempt: Attempt, *, settles: bool) -> str:
+    review = attempt.validation
+    if attempt.policy != "oracle_required" or (review and review.allows_accept):
+        return "accept_goal_todo_claim or reject_goal_todo_claim"
+    return "reject_goal_todo_claim" if review and settles else "validate_goal_todo_claim"
 
 
 def _of_goal(call: Call, goal: Goal) -> tuple[Packet, dict[str, Lines]]:
@@ -230,11 +233,15 @@ def _files(call: Call, packet: Packet, paths: tuple[str, ...]) -> dict[str, list
 
 
 def _paged(call: Call, packet: Packet, sections: dict[str, Lines], cursor: str) -> Packet:
+    if cursor != FIRST_PAGE:
+        packet.objective = shorten(packet.objective, 300)
     budget = room = max(PAGE_BYTES - len(packet.line()), 1000)
     for place, section, line in _lines_from(call, packet.goal_id, sections, cursor):
         size = len(json.encode(line)) + 1
         if size > room and room < budget:  # The first line always fits.
+            named = f'todo_path="{packet.todo.todo_path}" and ' if packet.todo else ""
             packet.cursor = place
+            packet.next = f'Call get_review_packet with {named}cursor="{place}" for the rest.'
             break
         getattr(packet, section).append(line)
         room -= size
