@@ -107,6 +107,25 @@ def test_ctrl_c_pauses_the_goal_and_leaves_no_process(scripted, project):
     assert is_finished(project)
 
 
+def test_a_new_session_is_told_what_its_seat_owes(scripted, project, team):
+    secret = "ghp_" + "a1B2" * 9
+    shares = [
+        {"seat": "ann", "owned_paths": ["app.py"]},
+        {"seat": "bob", "owned_paths": ["docs"], "todo_id": team.add(f"Revoke {secret}")},
+    ]
+    team.lead.plan_pool(assignments=shares)
+    project.write(f"{project.root}.goalroom/ann/app.py", "changed\n")
+    merge = team.ann.submit_merge().candidate_id
+    team.lead.decide_merge(candidate_id=merge, decision="reject", reason="Wrong")
+    scripted.describe(quirks={"lead": "asks", "ann": "deaf", "bob": "deaf"})
+    project.cli("team", "up", "--team", scripted.file, "--headless", "--yes")
+
+    ann, bob = (scripted.notes(seat, "start")[0]["kickoff"] for seat in ("ann", "bob"))
+    assert f"> mend merge {merge} (rejected): Its owner changes the work" in ann
+    assert "start_goal_todo todo_path=1" in bob
+    assert secret not in bob
+
+
 def test_a_question_ends_the_run_with_what_to_do_and_the_answer_resumes_it(scripted, project):
     scripted.describe(TWO_FILES[:1], quirks={"lead": "asks"}, limits={"stuck_s": 1})
     done = scripted.run("--json", code=3)

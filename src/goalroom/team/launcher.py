@@ -14,7 +14,7 @@ from goalroom.core.teamwork.teams import Job, Member, Team
 from goalroom.live import pulse
 from goalroom.ops.base.session import Session
 from goalroom.ops.teamwork import launching
-from goalroom.ops.teamwork.teams import form_team, note_move
+from goalroom.ops.teamwork.teams import Debt, form_team, note_move
 from goalroom.store import locks
 from goalroom.team import keeper, kickoffs, preflight
 from goalroom.team.crew import Crew, Seen, wait_for
@@ -57,9 +57,9 @@ class Launcher:
             folder=self.crew.folder,
         )
 
-    def kickoff(self, member: Member, *, again: bool) -> str:
+    def kickoff(self, member: Member, *, again: bool, debts: Sequence[Debt] = ()) -> str:
         post, own = self.posts[member.name], self._own_words[member.name]
-        return kickoffs.render(self.team, post, self.outset, own=own, again=again)
+        return kickoffs.render(self.team, post, self.outset, own=own, again=again, debts=debts)
 
     def bring_up(self) -> None:
         """Start the seats that are not running, the head last, so that it plans for a team that is there."""
@@ -90,7 +90,10 @@ class Launcher:
         if self.branch and not os.path.isdir(post.cwd):
             worktrees.provide(self.session.place, seat, post.cwd, self.branch)
         locks.make_private_folder(self.crew.folder)
-        launch = RECIPES[member.host].launch(post, self.kickoff(member, again=again))
+        # The messages that asked for these went to the earlier session.
+        seats = self.crew.view(self.goal_id).seats if again else []
+        debts = next((facts.debts for facts in seats if facts.name == seat), [])
+        launch = RECIPES[member.host].launch(post, self.kickoff(member, again=again, debts=debts))
         lifeline = self.crew.supervisor_lock if self._supervised else None
         orders = keeper.Orders(post.main.state, seat, post.cwd, *launch, lifeline)
         # By file, because tmux would interpret some of a kickoff and refuse a long one.

@@ -1,5 +1,7 @@
 """The first prompt of each seat: its job, step by step, in the names of the tools."""
 
+from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
 
 import jinja2
@@ -10,12 +12,14 @@ from goalroom.core.review.checks import words
 from goalroom.core.seats import LEADERS
 from goalroom.core.teamwork.teams import MAX_KICKOFF_BYTES, Member, Team, at, check_launchable
 from goalroom.ops.teamwork.launching import Outset
+from goalroom.ops.teamwork.teams import Debt
 from goalroom.team.recipes import RECIPES, Post
 from goalroom.team.roster import read_text
 from goalroom.workspace import borrowing
 from goalroom.workspace.evidence import is_secret
 
 MAX_BYTES = 96 * 1024
+_DEBTS_SHOWN = 5
 
 
 def own_words(member: Member) -> str:
@@ -30,7 +34,7 @@ def own_words(member: Member) -> str:
     return text.strip()
 
 
-def render(team: Team, post: Post, outset: Outset, *, own: str, again: bool) -> str:
+def render(team: Team, post: Post, outset: Outset, *, own: str, again: bool, debts: Sequence[Debt]) -> str:
     me, checks = post.member, outset.checks
     oracles = team.under(me.name, "oracle")
     text = (
@@ -48,6 +52,7 @@ def render(team: Team, post: Post, outset: Outset, *, own: str, again: bool) -> 
             fanout=outset.policy.settings["max_fanout"],
             can_sleep=RECIPES[me.host].can_sleep(post),
             again=again,
+            debts=list(filter(None, map(_told, debts[:_DEBTS_SHOWN]))),
             imports_elsewhere=not me.host and bool(post.shell_variables()),
             borrows_checks=_borrows(post, checks),
             own=own,
@@ -58,6 +63,15 @@ def render(team: Team, post: Post, outset: Outset, *, own: str, again: bool) -> 
         raise Refusal("kickoff_too_large", message, "List fewer owned paths or commands.")
     check_launchable(text, f"The kickoff of {me.name}")
     return text
+
+
+def _told(debt: Debt) -> str | None:
+    """Agents write the titles in it, and one that looks like a secret must not stop a restart."""
+    for text in f"{debt.what}: {debt.settle}", debt.settle:
+        with suppress(Refusal):
+            check_launchable(text, "A debt")
+            return text
+    return None
 
 
 def _borrows(post: Post, checks: tuple[str, ...]) -> bool:
