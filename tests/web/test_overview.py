@@ -9,7 +9,7 @@ from goalroom.core.refusal import Refusal
 from goalroom.ops.views import following
 from goalroom.ops.views.overview import MAX_TODOS
 from goalroom.store.fault import BLOCK_FILE, Fault
-from tests.support import until
+from tests.support import CHECK, refused, until
 
 
 def states(team):
@@ -31,6 +31,19 @@ def test_the_stages_follow_the_gate(team):
     assert states(team) == ["passed", "passed", "passed", "passed", "next"]
     team.finish()
     assert states(team) == ["passed"] * 5
+
+
+def test_a_proposal_that_failed_its_checks_is_stuck_until_the_owner_acts(team):
+    team.lead.complete_goal_todo(todo_path=team.add())
+    broken = team.project.write("broken", "")
+    with refused("check_failed"):
+        team.propose()
+    (snag,) = team.user.get_overview().stuck
+    assert f"`{CHECK}` failed" in snag.why
+    assert f"The last proposal was refused. `{CHECK}` failed" in team.project.cli("why").stdout
+    broken.unlink()
+    team.propose()
+    assert team.user.get_overview().stuck == []
 
 
 def test_a_large_plan_shows_what_is_stuck_with_its_parents_and_its_command_works(team):

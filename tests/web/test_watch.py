@@ -22,6 +22,16 @@ def test_once_prints_the_same_overview_with_other_peoples_text_made_plain(team):
     assert as_json == json.loads(json.dumps(team.user.get_overview().as_object())) | {"mail": []}
 
 
+def test_a_seats_row_shows_its_last_work_and_not_the_mail_about_it(team):
+    lead = team.project.mcp("lead")
+    lead.call("add_goal_todo", title="Work")
+    team.project.cli("send lead Hello")
+    assert lead.call("await_messages")["messages"]
+    until(lambda: team.user.get_log(seat="lead").events[0].kind == "mail")
+    rows = [line.split(None, 2) for line in team.project.cli("watch --once").stdout.splitlines()]
+    assert ["lead", "online", "TODO 1 Work"] in rows
+
+
 def test_in_a_pipe_it_prints_each_change_until_interrupted(team):
     argv = [*GOALROOM, "watch", "--json"]
     with subprocess.Popen(argv, cwd=team.project.root, stdout=subprocess.PIPE, text=True) as watch:

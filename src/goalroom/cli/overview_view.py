@@ -126,7 +126,8 @@ def _plan(progress: Progress) -> Iterator[str]:
 def _team(overview: Overview) -> Iterator[str]:
     width = max((2 * seat.depth + len(seat.name) for seat in overview.seats), default=0)
     for seat in overview.seats:
-        last = next((event.about or event.kind.replace("_", " ") for event in seat.timeline), "")
+        work = (event for event in seat.timeline if event.kind != "mail")
+        last = next((event.about or event.kind.replace("_", " ") for event in work), "")
         presence = style(f"{seat.presence:10}", fg=_PRESENCE[seat.presence])
         doing = plain(seat.doing) if seat.doing else dim(plain(last))
         yield f"{'  ' * seat.depth + seat.name:{width}} {presence} {doing}"

@@ -13,6 +13,7 @@ from goalroom.ops.base.results import Part
 from goalroom.ops.coordination.endings import has_ended, team_is_down
 from goalroom.ops.coordination.waits import cause_of, command_for, open_goals, with_status
 from goalroom.ops.review.gate import gate_of
+from goalroom.ops.views.roll import BOOKKEEPING, EVENTS_A_SEAT
 from goalroom.store.tables.teams import STINTS
 
 MAX_BLOCKED = 10
@@ -63,6 +64,18 @@ def gate_setback(call: Call, goal: Goal) -> Snag | None:
         return Snag("The oracle failed the goal", "Its owner has to resume it and fix the findings.")
     if goal.status == "ready_for_oracle" and (stale := gate_of(call, goal).stale):
         return Snag("The proposal is stale", f"{MEANING[stale]} The owner has to propose again.")
+    if goal.status == "active" and goal.owner and (results := _failed_proposal(call, goal.owner)):
+        why = f"{results}. `{command_for(goal, 'check run')}` shows why, and the owner has to fix it."
+        return Snag("The last proposal was refused", why)
+    return None
+
+
+def _failed_proposal(call: Call, owner: str) -> str | None:
+    """How the checks went, if they refused a proposal and the owner has done nothing since."""
+    events = call.tx.events("seat = ?", owner, order="seq DESC", limit=EVENTS_A_SEAT)
+    last = next((event for event in events if event.kind not in (*BOOKKEEPING, "mail")), None)
+    if last and last.kind == "propose_goal_completion" and "` failed" in (last.about or ""):
+        return last.about
     return None
 
 

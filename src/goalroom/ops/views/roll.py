@@ -16,7 +16,7 @@ from goalroom.store.tables.project import SEATS
 MAX_SEATS = 64
 EVENTS_A_SEAT = 20
 _RECENT_EVENTS = 50
-_BOOKKEEPING = ("occupy_seat", "rebind_seat", "account_turn")
+BOOKKEEPING = ("occupy_seat", "rebind_seat", "account_turn")
 """Goalroom writes these in a seat's name, and they say nothing of its work."""
 
 Activity = Literal["working", "idle", "online"]
@@ -75,7 +75,7 @@ def _beneath(parent: str | None, seats: list[Seat], depth: int) -> Iterator[tupl
 def _row(call: Call, seat: Seat, depth: int, goal_id: str | None) -> SeatRow:
     presence: Presence = activity(call.store, seat.name) or ("ended" if seat.epoch else "no session")
     events = call.tx.events("seat = ?", seat.name, order="seq DESC", limit=EVENTS_A_SEAT)
-    timeline = [Entry.of(event) for event in events if event.kind not in _BOOKKEEPING]
+    timeline = [Entry.of(event) for event in events if event.kind not in BOOKKEEPING]
     todo = call.tx.first(TODOS, "holder = ? AND goal_id = ?", seat.name, goal_id, order="status DESC")
     doing = f"{todo.path} {shorten(todo.title)}" if todo else None
     return SeatRow(seat.name, seat.role, presence, depth, timeline, seat.parent, seat.host, doing)
