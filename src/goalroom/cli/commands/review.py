@@ -41,6 +41,10 @@ def command(todo: str | None, passed: bool | None, message: str, diff: bool) -> 
         click.echo(_diff(packet))
     if passed is None and on_terminal() and not wants_json():
         passed, message = _ask(packet, message)
+    elif passed is None and not wants_json():
+        click.echo(
+            "No verdict was given. Add --diff to read the changes, then --pass, or --fail -m TEXT.", err=True
+        )
     if passed is not None:
         with showing_progress():
             result = give_verdict(session(), packet, passed=passed, findings=message)
