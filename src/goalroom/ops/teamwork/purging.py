@@ -1,0 +1,50 @@
+"""Deleting all that Goalroom keeps in a repository."""
+
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+
+from goalroom.core.plan_text import some
+from goalroom.core.refusal import LATER, Refusal
+from goalroom.ops.base.session import Session
+from goalroom.workspace import git, worktrees
+from goalroom.workspace.place import Place
+
+
+def has_worktrees(place: Place) -> bool:
+    return any(Path(worktrees.folder(place)).glob("*/.git"))
+
+
+def check_unused(session: Session, wired_elsewhere: Iterable[str]) -> None:
+    """Each of these would be left without its store, or would make a new one."""
+    if holders := session.store.engine.holders():
+        cause, step = f"A session holds {some(holders)}.", "End it, or run `goalroom team down`."
+    elif has_worktrees(session.place):
+        cause = f"A pool has worktrees in {worktrees.folder(session.place)}."
+        step = "Finish or clear its goal, run `goalroom pool clean`, and move away any that it keeps."
+    elif roots := list(wired_elsewhere):
+        cause, step = f"Hosts are wired in {some(roots)}.", "Run `goalroom uninstall` there."
+    else:
+        return
+    raise Refusal("still_in_use", cause, step, LATER)
+
+
+def own_files(place: Place) -> list[Path]:
+    """Not a state folder that the user chose, which may hold files of theirs."""
+    if place.common_dir:
+        return sorted([*Path(place.common_dir).glob("goalroom"), *Path(place.common_dir).glob("goalroom-*")])
+    return list(Path(place.root).glob(".goals"))
+
+
+def delete(paths: Iterable[Path]) -> None:
+    for path in paths:
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path)
+        else:
+            path.unlink(missing_ok=True)
+
+
+def delete_refs(place: Place) -> None:
+    if place.common_dir:
+        for ref in git.run(place, "for-each-ref", "--format=%(refname)", "refs/goalroom/").splitlines():
+            git.run(place, "update-ref", "-d", ref)

@@ -1,0 +1,45 @@
+"""`goalroom uninstall --purge` leaves the repository as Goalroom found it."""
+
+import pytest
+
+PURGE = "uninstall --purge --yes"
+
+
+def traces(project):
+    paths = [*project.root.iterdir(), *(project.root / ".git").glob("goalroom*")]
+    return sorted(paths), project.git("for-each-ref"), (project.root / ".git/info/exclude").read_text()
+
+
+def test_nothing_is_left(project):
+    before = traces(project)
+    project.cli("init --host pi --host claude")
+    project.write(".pi/coms/messages.jsonl", "")
+    project.write(".git/goalroom-merge-queue", "")
+    project.git("update-ref", "refs/goalroom/remotes/0/main", "HEAD")
+    assert "uninstall --purge" in project.cli("uninstall").stdout
+
+    assert "would remove .git/goalroom\n" in project.cli("uninstall --purge --dry-run").stdout
+    assert "consent_required" in project.cli("uninstall --purge", code=1).stderr
+    assert (project.root / ".pi/coms/messages.jsonl").exists()
+    project.cli(PURGE)
+    assert traces(project) == before
+
+
+@pytest.mark.parametrize("user", ["session", "pool", "worktree"])
+def test_it_is_refused_while_anything_needs_the_store(team, project, user):
+    if user == "session":
+        project.api("ann", hold=True).get_goal()
+    elif user == "pool":
+        team.lead.plan_pool(assignments=[{"seat": "ann", "owned_paths": ["app.py"]}])
+    else:
+        project.git("worktree", "add", "-q", "../other")
+        project.cli("init --host pi", cwd=project.root.parent / "other")
+    assert "still_in_use" in project.cli(PURGE, code=1).stderr
+    assert team.user.get_goal().status == "active"
+
+
+def test_a_state_folder_that_the_user_chose_stays(project):
+    own = project.write("../state/mine.txt", "mine")
+    done = project.cli(PURGE, env={"GOALS_STATE_DIR": str(own.parent)})
+    assert own.read_text() == "mine"
+    assert f"{own.parent.resolve()} stays" in done.stdout
