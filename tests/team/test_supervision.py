@@ -7,6 +7,8 @@ from hypothesis import strategies as st
 
 from goalroom.core.coordination.waits import Graph, Wait
 from goalroom.core.teamwork.supervision import Limits, Sight, Tally, debts_of, decide
+from goalroom.team import roster
+from goalroom.workspace.place import locate
 
 LIMITS = Limits()
 DEBTS = st.frozensets(st.sampled_from("abc"))
@@ -61,3 +63,12 @@ def test_a_seat_that_waits_owes_only_answers_unless_it_is_in_a_deadlock():
     assert owed("ann", ("lead", "ann", "todo"), ("ann", "lead", "question")) == []
     assert owed("lead", ("lead", "ann", "todo"), ("ann", "lead", "question")) == ["question"]
     assert owed("bob", ("ann", "bob", "boundary"), ("bob", "ann", "dependency")) == ["boundary"]
+
+
+def test_a_review_that_two_seats_wait_for_is_owed_once(team, project, scripted):
+    team.lead.plan_pool(assignments=[{"seat": "ann", "owned_paths": ["app.py"]}])
+    project.write(f"{project.root}.goalroom/ann/app.py", "changed\n")
+    merge = team.ann.submit_merge(risk_level="high").candidate_id
+    team.user.form_team(team=roster.from_file(locate(str(project.root)), str(scripted.file)))
+    owed = {seat.name: [debt.what for debt in seat.debts] for seat in team.user.get_team().seats}
+    assert owed["oracle"] == [f"review merge {merge}"]

@@ -18,7 +18,7 @@ def has_worktrees(place: Place) -> bool:
 def check_unused(session: Session, wired_elsewhere: Iterable[str]) -> None:
     """Each of these would be left without its store, or would make a new one."""
     if holders := session.store.engine.holders():
-        cause, step = f"A session holds {some(holders)}.", "End it, or run `goalroom team down`."
+        cause, step = f"Sessions are open: {some(holders)}.", "End them, or run `goalroom team down`."
     elif has_worktrees(session.place):
         cause = f"A pool has worktrees in {worktrees.folder(session.place)}."
         step = "Finish or clear its goal, run `goalroom pool clean`, and move away any that it keeps."
