@@ -133,7 +133,9 @@ def test_a_question_ends_the_run_with_what_to_do_and_the_answer_resumes_it(scrip
     assert "Commas or semicolons?" in done.stderr
     (need,) = json.loads(done.stdout)["needsYou"]
     assert "Write the exporter" in need["what"]
-    project.cli(need["settle"].removeprefix("goalroom "))
+    assert need["settle"] in project.cli("why").stdout
+    project.cli(need["settle"].removeprefix("goalroom ").replace("ANSWER", "Use commas"))
+    assert project.user.get_goal_todos(todo_path="1").todos[0].acceptance_criteria == ("Use commas",)
     project.cli(*RESUME)
     assert is_finished(project)
 

@@ -17,6 +17,7 @@ from goalroom.core.teamwork.supervision import Move, Need, Tally
 from goalroom.ops.planning.goal_views import GoalView
 from goalroom.ops.planning.goals import pause_goal
 from goalroom.ops.teamwork.teams import TeamView, note_move
+from goalroom.ops.views.attention import while_down
 from goalroom.store import locks
 from goalroom.team import keeper
 from goalroom.team.crew import Crew, Seen, wait_for
@@ -111,7 +112,7 @@ class Supervisor:
                 return Outcome("needs_you", list(map(_once_down, needs)))
             if time.monotonic() >= deadline:
                 self._pause(spent := f"The run has had its {self._max_minutes:g} minutes")
-                return Outcome("needs_you", [*needs, Need(spent)])
+                return Outcome("needs_you", [*map(_once_down, needs), Need(spent)])
             time.sleep(TICK_S)
 
     def _waits_for_user(self, view: TeamView) -> bool:
@@ -146,7 +147,9 @@ class Supervisor:
 
 def _once_down(need: Need) -> Need:
     """`run --resume` resumes a halted goal too, so that is no step of its own."""
-    return Need(need.what) if need.settle == "goalroom goal resume" else need
+    if need.settle is None or need.settle == "goalroom goal resume":
+        return Need(need.what)
+    return Need(need.what, while_down(need.settle))
 
 
 def check_free(crew: Crew, *, resuming: bool) -> None:

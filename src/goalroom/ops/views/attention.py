@@ -38,6 +38,8 @@ def needs_you(call: Call, graph: Graph, ended: Collection[str]) -> list[Wait]:
     down = [goal for goal in open_goals(call) if team_is_down(call, goal)]
     paused = {goal.id for goal in down if goal.status == "paused"}
     found = [wait for wait in graph.waits if wait.on == USER and wait.ref not in paused]
+    if down:
+        found = [replace(wait, settle=while_down(wait.settle)) for wait in found]
     left = {seat for seat in ended if not (down and call.tx.get(STINTS, seat))}
     for wait in graph.waits:
         if wait.on in left and wait.by_user:
@@ -47,6 +49,11 @@ def needs_you(call: Call, graph: Graph, ended: Collection[str]) -> list[Wait]:
         what = "start the team again, which is down"
         found.append(Wait(USER, USER, "decision", goal.id, what, "goalroom run --resume", goal.updated_at))
     return list({wait.settle: wait for wait in found}.values())
+
+
+def while_down(command: str) -> str:
+    """With no agent running, an answer has to go into the plan, since a message would reach nobody."""
+    return f"{command} --keep ANSWER" if command.startswith("goalroom todo hand-back ") else command
 
 
 def absent_owner(call: Call, goal: Goal) -> Snag | None:

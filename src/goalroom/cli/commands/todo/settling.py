@@ -1,16 +1,18 @@
+import shlex
 from typing import get_args
 
 import click
 
 from goalroom.cli import views
 from goalroom.cli.commands.todo import command, todo_argument
-from goalroom.cli.common import goal_options, run, show
+from goalroom.cli.common import goal_options, plain, run, show
 from goalroom.cli.todo_refs import ref
 from goalroom.core.planning.progress import icon
 from goalroom.core.planning.todos import Policy
 from goalroom.core.planning.transitions import Action
 from goalroom.core.reasons import GivenCode
-from goalroom.ops.planning import delegation, resolving
+from goalroom.ops.planning import delegation, resolving, todos
+from goalroom.ops.planning.todo_views import get_goal_todos
 
 code_option = click.option(
     "--code", type=click.Choice(get_args(GivenCode)), help="Kept in clear; the reason is only hashed."
@@ -56,10 +58,24 @@ _with_reason("reopen", "Make a done, skipped or blocked TODO ready again.")
 @command.command("hand-back")
 @todo_argument
 @click.argument("answer", nargs=-1)
+@click.option("--keep", is_flag=True, help="Also add ANSWER to its criteria, where a later session finds it.")
 @goal_options
-def hand_back(todo: str, answer: tuple[str, ...]) -> None:
-    """Return a TODO that waits for you to the agents."""
-    _show_resolved(run(resolving.hand_back_goal_todo, answer=" ".join(answer), **ref(todo)))
+def hand_back(todo: str, answer: tuple[str, ...], keep: bool) -> None:
+    """Return a TODO that waits for you to the agents. Only a running agent is told your ANSWER."""
+    if keep and not answer:
+        raise click.UsageError("--keep needs an ANSWER.")
+    text = " ".join(answer)
+    _show_resolved(result := run(resolving.hand_back_goal_todo, answer=text, **ref(todo)))
+    if keep or (answer and result.undelivered):
+        found = run(get_goal_todos, **ref(todo))
+        assert found.todos
+        criteria = [*found.todos[0].acceptance_criteria, text]
+        if keep:
+            run(todos.update_goal_todo, acceptance_criteria=criteria, **ref(todo))
+        else:
+            options = shlex.join(word for each in criteria for word in ("--criterion", each))
+            edit = f"goalroom todo edit {result.todo_path} --goal {found.goal_id} {plain(options)}"
+            click.echo(f"Your answer is not stored. To keep it for the next session:\n  {edit}", err=True)
 
 
 @command.command()
