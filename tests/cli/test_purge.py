@@ -43,3 +43,10 @@ def test_a_state_folder_that_the_user_chose_stays(project):
     done = project.cli(PURGE, env={"GOALS_STATE_DIR": str(own.parent)})
     assert own.read_text() == "mine"
     assert f"{own.parent.resolve()} stays" in done.stdout
+
+
+def test_another_tools_ledgers_stay(project):
+    ours = project.write(".pi/coms/status.jsonl", '{"schema":"goalroom.coms-status.v1"}\n')
+    theirs = [project.write(f".pi/coms/{name}", "theirs\n") for name in ("messages.jsonl", "rooms.json")]
+    project.cli(PURGE)
+    assert sorted(ours.parent.iterdir()) == theirs

@@ -53,7 +53,7 @@ def _unwire(place: Place, hosts: list[str], *, dry_run: bool) -> None:
 
 def _purge(place: Place, *, yes: bool, dry_run: bool) -> None:
     purging.check_unused(session(), plans.wired_elsewhere(place))
-    ledgers = [Path(place.root, plans.PI_LEDGERS)] if plans.has_pi_ledgers(place) else []
+    ledgers = purging.own_ledgers(coms := Path(place.root, plans.PI_LEDGERS))
     own = purging.own_files(place)
     names = [plain(os.path.relpath(path, place.root)) for path in [*ledgers, *own]]
     plan = plans.unwiring(place, list(HOSTS))  # A file that cannot be unwired is refused before any goes.
@@ -62,20 +62,20 @@ def _purge(place: Place, *, yes: bool, dry_run: bool) -> None:
             _confirm(names)
         session().close()
         purging.delete(ledgers)
+        for folder in (coms, coms.parent) if ledgers else ():
+            with suppress(OSError):  # It holds other files too.
+                folder.rmdir()
         plan = plans.unwiring(place, list(HOSTS))  # With the ledgers gone, git need not ignore them.
         plan.apply()
         purging.delete(own)
         purging.delete_refs(place)
-        for folder in ledgers:
-            with suppress(OSError):  # It holds files of pi's too.
-                folder.parent.rmdir()
     print_changes(plan.changes, dry_run)
     for name in names:
         click.echo(f"  {'would remove' if dry_run else 'removed'} {name}")
     if not (plan.changes or names):
         click.echo("Goalroom keeps nothing in this repository.")
     if os.path.exists(place.state) and Path(place.state) not in own:
-        click.echo(f"{plain(place.state)} stays, since you chose that folder.")
+        click.echo(f"{plain(place.state)} stays, since it may hold other files.")
 
 
 def _confirm(names: list[str]) -> None:

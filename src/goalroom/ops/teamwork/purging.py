@@ -7,6 +7,7 @@ from pathlib import Path
 from goalroom.core.plan_text import some
 from goalroom.core.refusal import LATER, Refusal
 from goalroom.ops.base.session import Session
+from goalroom.store import ledgers
 from goalroom.workspace import git, worktrees
 from goalroom.workspace.place import Place
 
@@ -30,10 +31,20 @@ def check_unused(session: Session, wired_elsewhere: Iterable[str]) -> None:
 
 
 def own_files(place: Place) -> list[Path]:
-    """Not a state folder that the user chose, which may hold files of theirs."""
-    if place.common_dir:
-        return sorted([*Path(place.common_dir).glob("goalroom"), *Path(place.common_dir).glob("goalroom-*")])
-    return list(Path(place.root).glob(".goals"))
+    """Only what is in git's folder. A state folder anywhere else may hold other files too."""
+    if not place.common_dir:
+        return []
+    return sorted([*Path(place.common_dir).glob("goalroom"), *Path(place.common_dir).glob("goalroom-*")])
+
+
+def own_ledgers(folder: Path) -> list[Path]:
+    """Another tool may keep files of the same names there."""
+
+    def is_ours(path: Path) -> bool:
+        with path.open("rb") as file:
+            return ledgers.OURS.startswith(file.read(len(ledgers.OURS)))
+
+    return [path for name in ledgers.FILES if (path := folder / name).is_file() and is_ours(path)]
 
 
 def delete(paths: Iterable[Path]) -> None:
