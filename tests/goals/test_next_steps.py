@@ -15,6 +15,13 @@ def tools_lacking(role, step):
     return (operations().keys() & re.findall(r"\w+", own)) - {tool.name for tool in tools_for(role)}
 
 
+def test_a_worker_that_finds_no_goal_is_not_told_to_start_one(team):
+    team.user.clear_goal()
+    with refused("goal_missing") as refusal:
+        team.ann.start_goal_todo()
+    assert not tools_lacking("worker", refusal.value.next)
+
+
 def test_a_worker_that_cannot_start_is_not_sent_to_its_leads_tools(team):
     blocked, unseated, done = (team.add(owner="subagent") for _ in range(3))
     team.lead.block_goal_todo(todo_path=blocked, reason="Later")

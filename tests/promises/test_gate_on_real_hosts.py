@@ -1,5 +1,6 @@
 """Promises about delegation and checks, judged by what reaches the model of a real host."""
 
+import json
 import re
 from contextlib import closing
 
@@ -8,7 +9,7 @@ import pytest
 from tests.hosts.rig.hosts import HOSTS
 from tests.hosts.rig.stage import Stage
 from tests.hosts.steps import plan
-from tests.support import CHECK
+from tests.support import CHECK, GOALROOM
 
 NOISY_CHECK = 'seq 100000 101000; echo "end of $1"; test "$1" != broken\n'
 
@@ -46,3 +47,19 @@ def test_a_subagent_gets_the_terms_and_checks_of_the_todo_that_it_was_given(lead
     assert helper.call("run_checks")["passed"] is False
     claim = helper.call("return_goal_todo_claim", expected_attempt_id=started["attemptId"], claim_text="Done")
     assert claim["node"]["status"] == "claim_returned"
+
+
+def test_a_subagent_cannot_accept_its_own_claim_from_its_shell(lead):
+    attempt = lead.call("link_goal_todo_delegation", todo_path="1")["attemptId"]
+    helper = lead.spawn("helper")
+    helper.call("start_goal_todo", todo_path="1")
+    claim = helper.call("return_goal_todo_claim", expected_attempt_id=attempt, claim_text="Done")
+    binding = {
+        "todo_path": "1",
+        "expected_attempt_id": attempt,
+        "expected_claim_hash": claim["claimHash"],
+        "expected_validation_policy": "parent_review",
+    }
+    helper.shell(f"{GOALROOM[0]} call accept_goal_todo_claim '{json.dumps(binding)}'")
+    assert "First" in helper.shell(f"{GOALROOM[0]} tree")
+    assert lead.host.stage.call("get_goal_todos", todo_path="1")["todos"][0]["status"] == "claim_returned"

@@ -79,10 +79,12 @@ def test_mail_is_not_lost_with_a_result_that_a_codex_script_never_prints(host):
     seat = plan(agent, "Wait")
     host.stage.goalroom("send", seat, "right now", "--urgent")
     host.stage.goalroom("send", seat, "when you are done")
-    assert "> right now" in agent.use(Use("exec", "await tools.mcp__goalroom__get_goal({}); text('looked')"))
-    assert agent.call("get_goal")["mailWaiting"] == 1
-    agent.answer("Turn over.")
-    assert "> when you are done" in agent.heard
+    heard = agent.use(Use("exec", "await tools.mcp__goalroom__get_goal({}); text('looked')"))
+    assert "> right now" in heard
+    assert "> when you are done" in heard
+    host.stage.goalroom("send", seat, "once more")
+    assert "mailWaiting" not in agent.call("get_goal")
+    assert "> once more" in agent.heard
 
 
 def test_a_turns_last_words_answer_one_question_and_never_one_of_two(host):

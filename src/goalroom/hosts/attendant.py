@@ -111,6 +111,7 @@ class Attendant:
 
     def _before_tool(self, event: Event) -> Reply:
         self._note(event)
+        self.session.post.follows_by_hook |= event.is_scripted
         if self._forced:
             self._forced = False
             return Reply(deny=_join(FORCED, self._mail("urgent")))
@@ -126,7 +127,8 @@ class Attendant:
         if event.interrupted:  # No request follows, so mail taken now would never be read.
             return SILENCE
         halt = self._loop.account_so_far(turn)
-        return Reply(context=_join(halt, self._mail("urgent", spent=len(halt))), notice=halt)
+        mails = self._mail("normal" if event.is_scripted else "urgent", spent=len(halt))
+        return Reply(context=_join(halt, mails), notice=halt)
 
     def _stop(self, event: Event) -> Reply:
         self._note(event)

@@ -104,7 +104,7 @@ def _use(said: _Payload) -> ToolUse | None:
     if said.tool_name in EDIT_TOOLS and (path := given.get("file_path") or given.get("notebook_path")):
         return ToolUse(said.cwd, paths=(os.path.expanduser(path),))
     if said.tool_name in SHELL_TOOLS and given.get("command"):
-        return ToolUse(said.cwd, command=given["command"])
+        return ToolUse(said.cwd, command=given["command"], passes_for_parent=bool(said.agent_id))
     return None
 
 

@@ -9,7 +9,7 @@ from goalroom.core.network import SECRET_SETTINGS
 from goalroom.core.ownership.guard import ToolUse
 from goalroom.hosts import dialect
 from goalroom.hosts.dialect import Json, tool_hook
-from goalroom.hosts.events import Event, Identity, Kind, Origin
+from goalroom.hosts.events import SERVER, Event, Identity, Kind, Origin
 
 NAME = "codex"
 CLIENT = "codex-mcp-client"
@@ -99,6 +99,7 @@ def read(payload: Json, meta: Json) -> Event | None:
         cwd=said.cwd,
         turn=said.turn_id,
         cleared=said.source == "clear",
+        is_scripted=said.tool_name.startswith(f"mcp__{SERVER}__"),
         use=_use(said),
         answer=said.last_assistant_message or "",
         tokens=usage.total_tokens - usage.cached_input_tokens,

@@ -42,6 +42,8 @@ class Event(Struct, frozen=True):
     cleared: bool = False
     call_id: str = ""
     """Names a coming call of one of Goalroom's own tools."""
+    is_scripted: bool = False
+    """One of those tools is called from a script, so the model sees only what that prints of the result."""
     use: ToolUse | None = None
     """Absent for a tool that writes nothing."""
     answer: str = ""

@@ -45,8 +45,8 @@ class Effects(NamedTuple):
     git: list[GitAct]
     complete: bool = True
     """False when the command was too large or too deeply nested to read to its end."""
-    reports_hook: bool = False
-    """Whether it runs `goalroom hook`, by which only hosts may speak."""
+    own_commands: frozenset[str] = frozenset()
+    """The commands of `goalroom` that it runs."""
 
 
 class Uncommitted(NamedTuple):

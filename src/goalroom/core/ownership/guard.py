@@ -14,6 +14,8 @@ FRESH_MS = 15 * 60_000
 _MAX_WARNINGS = 3
 _SUBMIT = "Hand your work over with submit_merge."
 
+_ONLY_LOOK = frozenset({"-h", "--version", "certificate", "list", "log", "stats", "status", "tree", "why"})
+
 
 class ToolUse(NamedTuple):
     """A host's tool call, reduced to what could write."""
@@ -22,6 +24,8 @@ class ToolUse(NamedTuple):
     paths: tuple[str, ...] = ()
     patch: str = ""
     command: str = ""
+    passes_for_parent: bool = False
+    """A subagent's command that has the same ancestry as its parent's."""
 
 
 class Verdict(NamedTuple):
@@ -54,10 +58,18 @@ def _deny(code: str, cause: str, step: str) -> Verdict:
     return Verdict("deny", code, f"Goalroom denied this call, and none of it ran: {cause} {step}")
 
 
+def check_own_commands(use: ToolUse, commands: frozenset[str]) -> Verdict | None:
+    if "hook" in commands:
+        return _deny("hook_forged", "only the host may run `goalroom hook`.", "Use the goalroom tools.")
+    if use.passes_for_parent and commands - _ONLY_LOOK:
+        cause = "in a subagent's shell, `goalroom` would act with its parent's authority."
+        return _deny("acts_as_parent", cause, "Use the goalroom tools, or leave this to your parent.")
+    return None
+
+
 STATE_WRITE = _deny(
     "state_write", "it would change Goalroom's own state.", "Use the goalroom tools, or ask the user."
 )
-FORGED_HOOK = _deny("hook_forged", "only the host may run `goalroom hook`.", "Use the goalroom tools.")
 UNREADABLE = _deny(
     "command_too_large",
     "it is too large or too deeply nested to check against other agents' work.",

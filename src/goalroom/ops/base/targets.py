@@ -13,6 +13,7 @@ from goalroom.core.planning import goals, todos
 from goalroom.core.planning.goals import Goal
 from goalroom.core.planning.todos import Todo, Tree
 from goalroom.core.refusal import LATER, Refusal, invalid
+from goalroom.core.seats import left_to_planners
 from goalroom.ops.base.call import Call
 from goalroom.ops.base.declare import UNLISTED, Request
 from goalroom.ops.base.results import Part
@@ -109,9 +110,12 @@ def need_goal(call: Call, request: NamesGoal) -> Goal:
     if goal := find_goal(call, request):
         call.tx.goal_id = goal.id
         return goal
-    if request.goal_id is not None:
-        raise Refusal("goal_missing", "No goal has that id.", "Copy one from get_goals (`goalroom list`).")
-    raise Refusal("goal_missing", "No goal is open.", "Start one with create_goal (`goalroom goal new`).")
+    with left_to_planners(call.caller, "goal_missing"):
+        if request.goal_id is not None:
+            raise Refusal(
+                "goal_missing", "No goal has that id.", "Copy one from get_goals (`goalroom list`)."
+            )
+        raise Refusal("goal_missing", "No goal is open.", "Start one with create_goal (`goalroom goal new`).")
 
 
 def goal_owned_by(call: Call, seat: str) -> Goal | None:

@@ -24,7 +24,8 @@ _in_flight: dict[tuple[str | None, int], tuple[list[Touch], float]] = {}
 
 def judge(session: Session, use: ToolUse) -> Verdict:
     located = read_use(session.place, use)
-    verdict = _decide(Call(session, "guard"), located)
+    denial = guard.check_own_commands(use, located.effects.own_commands)
+    verdict = denial or _decide(Call(session, "guard"), located)
     if located.touches and verdict.decision != "deny":
         if len(_in_flight) >= _MAX_IN_FLIGHT:
             _in_flight.clear()  # Calls that the user declined are never reported.
@@ -49,8 +50,6 @@ def record_edits(session: Session, use: ToolUse) -> None:
 def _decide(call: Call, located: Located) -> Verdict:
     if located.changes_state:
         return guard.STATE_WRITE
-    if located.effects.reports_hook:
-        return guard.FORGED_HOOK
     if located.effects.complete and not (located.effects.writes or located.acts):
         return ALLOW
     with call.reading():

@@ -20,7 +20,7 @@ class Findings:
     git: list[GitAct] = field(default_factory=list)
     folders: set[str] = field(default_factory=set)
     """Made by the command itself, so a `cd` into one will succeed."""
-    reports_hook: bool = False
+    own_commands: set[str] = field(default_factory=set)
     steps: int = 0
     depth: int = 0
     started: float = field(default_factory=time.thread_time)

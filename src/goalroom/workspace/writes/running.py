@@ -156,7 +156,8 @@ def _for_each(shell: "Shell", template: list[str], mark: str, items: Iterable[st
 
 
 def _goalroom(shell: "Shell", rest: list[str], stdin: str) -> str:
-    shell.found.reports_hook |= rest[:1] == ["hook"] and "--help" not in rest
+    if "--help" not in rest or "--" in rest:
+        shell.found.own_commands.update(rest[:1])
     return UNKNOWN
 
 

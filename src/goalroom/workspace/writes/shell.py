@@ -32,7 +32,10 @@ def read_command(command: str, cwd: str) -> Effects:
     except TooMuch:
         complete = False
     return Effects(
-        list(dict.fromkeys(found.writes)), list(dict.fromkeys(found.git)), complete, found.reports_hook
+        list(dict.fromkeys(found.writes)),
+        list(dict.fromkeys(found.git)),
+        complete,
+        frozenset(found.own_commands),
     )
 
 
