@@ -45,6 +45,14 @@ def test_a_state_folder_that_the_user_chose_stays(project):
     assert f"{own.parent.resolve()} stays" in done.stdout
 
 
+def test_backups_beside_the_store_stay(project):
+    backups = [
+        project.write(f".git/{name}", "mine") for name in ("goalroom-old/goalroom.db", "goalroom-2.jsonl")
+    ]
+    project.cli(PURGE)
+    assert [backup.read_text() for backup in backups] == ["mine", "mine"]
+
+
 def test_another_tools_ledgers_stay(project):
     ours = project.write(".pi/coms/status.jsonl", '{"schema":"goalroom.coms-status.v1"}\n')
     theirs = [project.write(f".pi/coms/{name}", "theirs\n") for name in ("messages.jsonl", "rooms.json")]

@@ -15,6 +15,14 @@ def tools_lacking(role, step):
     return (operations().keys() & re.findall(r"\w+", own)) - {tool.name for tool in tools_for(role)}
 
 
+@pytest.mark.parametrize("naming", [{}, {"todo_path": "1"}])
+def test_a_worker_whose_claim_is_in_learns_how_to_return_it_again(team, naming):
+    attempt_id = team.claim(team.add())["expected_attempt_id"]
+    assert attempt_id in team.ann.start_goal_todo(**naming).next
+    again = team.ann.return_goal_todo_claim(expected_attempt_id=attempt_id, claim_text="Mended")
+    assert again.status == "applied"
+
+
 def test_a_worker_that_finds_no_goal_is_not_told_to_start_one(team):
     team.user.clear_goal()
     with refused("goal_missing") as refusal:

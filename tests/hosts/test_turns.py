@@ -84,6 +84,15 @@ def test_the_loop_goes_on_while_the_plan_or_the_files_change(project, lead):
     assert "Second" in lead.stop()
 
 
+def test_with_no_todo_left_to_block_the_loop_names_another_way_to_ask_the_user(lead):
+    assert "block the TODO" in lead.stop()
+    for path in "12":
+        lead.call("complete_goal_todo", todo_path=path)
+    assert "add a TODO with owner user" in lead.stop()
+    lead.call("add_goal_todo", title="Which port?", owner="user")
+    assert lead.stop() is None
+
+
 def test_the_turn_window_blocks_the_goal_and_resuming_widens_it(project, lead):
     for turn in range(80):
         lead.call("update_goal_todo", todo_path="1", title=f"Try {turn}")

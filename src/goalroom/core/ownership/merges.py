@@ -30,15 +30,16 @@ TRANSITIONS: dict[Decision, tuple[tuple[Status, ...], Status]] = {
     "fail": (OPEN, "rejected"),
     "apply": (("approved",), "merged"),
 }
+_AGAIN = "calls submit_merge again, and then return_goal_todo_claim if it has a TODO"
 WAY_ON: dict[Status, str] = {
     "queued": "The parent calls decide_merge with approve, and then with apply.",
     "needs_oracle": "An oracle or a fresh subagent reads it with get_pool, and calls decide_merge with pass "
     "or fail.",
     "approved": "The parent calls decide_merge with apply.",
     "merged": "Nothing more is needed.",
-    "rejected": "Its owner changes the work and calls submit_merge again.",
-    "conflict": "Its owner calls update_worktree, resolves the conflict and calls submit_merge again.",
-    "failed": "Its owner calls update_worktree, fixes the work and calls submit_merge again. If it can "
+    "rejected": f"Its owner changes the work, {_AGAIN}.",
+    "conflict": f"Its owner calls update_worktree, resolves the conflict, {_AGAIN}.",
+    "failed": f"Its owner calls update_worktree, fixes the work, {_AGAIN}. If it can "
     "pass only beside others, the parent approves them all and applies without a candidate_id.",
     "superseded": "get_pool lists the one that replaced it.",
 }

@@ -170,6 +170,8 @@ def continuation(situation: Situation) -> str:
         return ""
     turn = f"automatic turn {plan.goal.usage.turns_used + 1} of {plan.goal.loop.max_turns}"
     way_out = "If you need the user or a peer, block the TODO, say why and stop."
+    if not plan.tree.required_open:
+        way_out = "If you need the user, add a TODO with owner user that says why, and stop."
     return "\n".join([f"[goalroom] {_goal_line(situation, plan)}", *steps, f"{way_out} ({turn})", _QUOTED])
 
 

@@ -42,10 +42,8 @@ def need_candidate(call: Call, candidate_id: str | None) -> Candidate:
 def save(call: Call, candidate: Candidate, text: str | None) -> None:
     """Save a candidate, and tell those whose turn it is."""
     call.tx.put(CANDIDATES, candidate)
-    call.tx.goal_id, call.tx.about = (
-        candidate.goal_id,
-        f"{candidate.id} of {candidate.seat} {candidate.status}",
-    )
+    standing = f"{candidate.id} of {candidate.seat} {_standing(candidate)}"
+    call.tx.goal_id, call.tx.about = candidate.goal_id, standing
     parent = need_seat(call.tx, candidate.seat).parent
     readers = {
         "queued": [parent],
@@ -53,8 +51,13 @@ def save(call: Call, candidate: Candidate, text: str | None) -> None:
         "rejected": [parent, candidate.seat],
     }
     for reader in readers.get(candidate.status, []):
-        news = f"{candidate.id} of {candidate.seat} is {candidate.status}. {WAY_ON[candidate.status]}"
-        call.tell(reader, "merge", f"{news}\n{text or ''}".strip())
+        call.tell(reader, "merge", f"{standing}. {WAY_ON[candidate.status]}\n{text or ''}".strip())
+
+
+def _standing(candidate: Candidate) -> str:
+    if candidate.status == "queued" and candidate.reviewer:
+        return f"was passed by {candidate.reviewer.seat}"
+    return "needs an oracle" if candidate.status == "needs_oracle" else f"is {candidate.status}"
 
 
 class GetPool(OfGoal, frozen=True):

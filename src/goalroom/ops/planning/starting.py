@@ -61,15 +61,14 @@ def start_goal_todo(call: Call, request: Start) -> Started:
     )
     if assigned and assigned.status == "delegated" and _is_for(call, assigned):
         todo: Todo | None = _carry_on(plan, assigned)
+    elif named and named.status == "claim_returned" and named.holder == caller.name:
+        todo = None
     elif caller.role in LEADERS:
         todo = _take_own(plan, named)
     else:
         todo = _take_for_parent(plan, named, own)
     if todo is None:
-        step = "Nothing is ready for you. Wait for a message, or stop."
-        if caller.role == "subagent":
-            step = "If you were given a TODO, name it in todo_path. Nothing else is ready for you."
-        return Started(status="none_ready", next=step)
+        return Started(status="none_ready", next=_meanwhile(plan, named))
     started = Started(
         todo.id,
         todo.path,
@@ -87,6 +86,18 @@ def start_goal_todo(call: Call, request: Start) -> Started:
         if own.root and not call.outside(workspace.merging.catch_up, call.place, own.root, branch):
             started.next = "Your worktree lacks merged work. Call update_worktree to get it."
     return started
+
+
+def _meanwhile(plan: Plan, named: Todo | None) -> str:
+    caller, where = plan.call.caller, "holder = ? AND goal_id = ? AND status = 'claim_returned'"
+    if claimed := named or plan.tx.first(TODOS, where, caller.name, plan.goal.id, order="rank"):
+        return (
+            f"Your claim of TODO {claimed.path} is in, so wait. If its work was sent back, mend it and call "
+            f"return_goal_todo_claim again, with expected_attempt_id {claimed.attempt_id}."
+        )
+    if caller.role == "subagent":
+        return "If you were given a TODO, name it in todo_path. Nothing else is ready for you."
+    return "Nothing is ready for you. Wait for a message, or stop."
 
 
 def _is_for(call: Call, todo: Todo) -> bool:

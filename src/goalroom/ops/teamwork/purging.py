@@ -34,7 +34,13 @@ def own_files(place: Place) -> list[Path]:
     """Only what is in git's folder. A state folder anywhere else may hold other files too."""
     if not place.common_dir:
         return []
-    return sorted([*Path(place.common_dir).glob("goalroom"), *Path(place.common_dir).glob("goalroom-*")])
+    return sorted(filter(_is_own, Path(place.common_dir).glob("goalroom*")))
+
+
+def _is_own(path: Path) -> bool:
+    """The store, the clone's id or an empty lock, and not a backup that the user put beside them."""
+    is_lock = path.name.startswith("goalroom-") and path.is_file() and not path.stat().st_size
+    return is_lock or path.name in ("goalroom", "goalroom-clone")
 
 
 def own_ledgers(folder: Path) -> list[Path]:
