@@ -15,10 +15,12 @@ def tools_lacking(role, step):
     return (operations().keys() & re.findall(r"\w+", own)) - {tool.name for tool in tools_for(role)}
 
 
-@pytest.mark.parametrize("naming", [{}, {"todo_path": "1"}])
-def test_a_worker_whose_claim_is_in_learns_how_to_return_it_again(team, naming):
+def test_a_worker_whose_claim_is_in_learns_how_to_return_it_again(team):
     attempt_id = team.claim(team.add())["expected_attempt_id"]
-    assert attempt_id in team.ann.start_goal_todo(**naming).next
+    assert attempt_id in team.ann.start_goal_todo().next
+    with refused("todo_taken") as refusal:
+        team.ann.start_goal_todo(todo_path="1")
+    assert attempt_id in refusal.value.next
     again = team.ann.return_goal_todo_claim(expected_attempt_id=attempt_id, claim_text="Mended")
     assert again.status == "applied"
 

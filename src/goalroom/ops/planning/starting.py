@@ -61,14 +61,12 @@ def start_goal_todo(call: Call, request: Start) -> Started:
     )
     if assigned and assigned.status == "delegated" and _is_for(call, assigned):
         todo: Todo | None = _carry_on(plan, assigned)
-    elif named and named.status == "claim_returned" and named.holder == caller.name:
-        todo = None
     elif caller.role in LEADERS:
         todo = _take_own(plan, named)
     else:
         todo = _take_for_parent(plan, named, own)
     if todo is None:
-        return Started(status="none_ready", next=_meanwhile(plan, named))
+        return Started(status="none_ready", next=_meanwhile(plan))
     started = Started(
         todo.id,
         todo.path,
@@ -88,16 +86,21 @@ def start_goal_todo(call: Call, request: Start) -> Started:
     return started
 
 
-def _meanwhile(plan: Plan, named: Todo | None) -> str:
+def _meanwhile(plan: Plan) -> str:
     caller, where = plan.call.caller, "holder = ? AND goal_id = ? AND status = 'claim_returned'"
-    if claimed := named or plan.tx.first(TODOS, where, caller.name, plan.goal.id, order="rank"):
-        return (
-            f"Your claim of TODO {claimed.path} is in, so wait. If its work was sent back, mend it and call "
-            f"return_goal_todo_claim again, with expected_attempt_id {claimed.attempt_id}."
-        )
+    if claimed := plan.tx.first(TODOS, where, caller.name, plan.goal.id, order="rank"):
+        return " ".join(_claim_is_in(claimed))
     if caller.role == "subagent":
         return "If you were given a TODO, name it in todo_path. Nothing else is ready for you."
     return "Nothing is ready for you. Wait for a message, or stop."
+
+
+def _claim_is_in(todo: Todo) -> tuple[str, str]:
+    again = f"return_goal_todo_claim again, with expected_attempt_id {todo.attempt_id}"
+    return (
+        f"Your claim of TODO {todo.path} is in.",
+        f"Wait. If its work was sent back, mend it and call {again}.",
+    )
 
 
 def _is_for(call: Call, todo: Todo) -> bool:
@@ -149,6 +152,9 @@ def _take_for_parent(plan: Plan, named: Todo | None, own: Assignment | None) -> 
 
 
 def _check_free(todo: Todo, caller: Caller) -> None:
+    if todo.holder == caller.name and todo.status == "claim_returned":
+        message, step = _claim_is_in(todo)
+        raise Refusal("todo_taken", message, step, LATER, holder=todo.holder)
     if todo.holder:
         message = f"{todo.holder} has TODO {todo.path}."
         raise Refusal("todo_taken", message, "Call again without naming one.", LATER, holder=todo.holder)

@@ -38,9 +38,9 @@ def own_files(place: Place) -> list[Path]:
 
 
 def _is_own(path: Path) -> bool:
-    """The store, the clone's id or an empty lock, and not a backup that the user put beside them."""
+    """Locks are empty. Anything else of a like name may be a backup that the user put there."""
     is_lock = path.name.startswith("goalroom-") and path.is_file() and not path.stat().st_size
-    return is_lock or path.name in ("goalroom", "goalroom-clone")
+    return is_lock or path.name in ("goalroom", "goalroom-clone", "goalroom-finders")
 
 
 def own_ledgers(folder: Path) -> list[Path]:
