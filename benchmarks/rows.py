@@ -266,6 +266,9 @@ def sizes(folder: Path) -> Iterator[Row]:
     def text_bytes(reply: dict) -> int:
         return len(reply["content"][0]["text"].encode())
 
+    def object_bytes(reply: dict) -> int:
+        return len(json.dumps(reply["structuredContent"], separators=(",", ":")))
+
     root = stores.project(folder, 2000)
     with server(root, "lead", "claude-code") as lead, server(root, "w0", "claude-code") as worker:
         for role, client, limit in ("worker", worker, 4700), ("lead", lead, 16_000):
@@ -285,9 +288,11 @@ def sizes(folder: Path) -> Iterator[Row]:
         attempt = link["structuredContent"]["attemptId"]
         replies.append(call(worker, "return_goal_todo_claim", expected_attempt_id=attempt, claim_text="Done"))
         yield at_most("Write reply, longest text of seven kinds", max(map(text_bytes, replies)), "B", 300)
+        one, batch, *others = map(object_bytes, replies)
+        shown = f"{min(one, *others)} to {max(one, *others)} B; {batch:,} B for 80 TODOs"
+        yield Row("Write reply as an object, which is what the hosts show a model", shown)
         page = call(worker, "get_goal_todos")
-        size = max(text_bytes(page), len(json.dumps(page["structuredContent"], separators=(",", ":"))))
-        yield at_most("List reply, a page", size, "B", 4096)
+        yield at_most("List reply, a page", max(text_bytes(page), object_bytes(page)), "B", 4096)
 
 
 def brief(folder: Path) -> Iterator[Row]:
