@@ -130,6 +130,21 @@ def test_a_stash_from_a_peers_worktree_cannot_be_taken(project, bob, agent, chec
     assert (other / "lib/x.py").read_text() == "unseen\n"
 
 
+def test_a_worktree_is_known_by_the_end_of_its_path_as_git_knows_it(project, bob, agent):
+    docs, spare = (project.root.parent / "trees" / name for name in ("docs", "spare"))
+    for tree in (docs, spare):
+        project.git("worktree", "add", str(tree))
+    agent("ann", cwd=docs).does("echo ann >> lib/x.py")
+    for name in ("docs", "trees/docs", "../trees/docs/"):
+        assert "ann's uncommitted work (lib/x.py)" in bob.run(f"git worktree remove --force {name}").text
+
+    assert bob.ask("git worktree remove docs", cwd="/").decision == "allow"
+
+    agent("cat").does("echo cat >> lib/y.py")
+    bob.does("git worktree remove spare", "git worktree add brief && git worktree remove brief")
+    assert (docs.exists(), spare.exists()) == (True, False)
+
+
 def test_a_peers_stash_in_the_same_checkout_cannot_be_taken(ann, bob):
     ann.does("echo ann >> lib/x.py", "git stash")
     assert bob.run("git stash drop").decision == "deny"

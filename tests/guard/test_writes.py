@@ -4,6 +4,7 @@ import pytest
 
 from goalroom.core.ownership import guard
 from goalroom.core.ownership.guard import ToolUse
+from goalroom.core.refusal import Refusal
 from goalroom.ops.ownership.guard import record_edits
 from goalroom.store.tables.goals import EDITS
 from tests.support import refused
@@ -47,6 +48,14 @@ def test_a_peers_boundary_warns_once(ann, bob):
     assert bob.run("echo bob >> lib/x.py") == bob.run("touch lib/z.py") == guard.ALLOW
 
 
+def test_a_warning_says_that_the_boundarys_holder_has_gone(ann, bob):
+    ann.call("claim_boundary", title="Lib", goal="Tidy", paths=["lib/**"], expected_revision=0)
+    ann.session.close()
+    text = bob.run("echo bob >> lib/x.py").text
+    assert "lib is in the boundary of ann, who has gone" in text
+    assert "send_notice" not in text
+
+
 def test_a_peers_fresh_edit_warns_once(ann, bob, agent):
     ann.does("echo ann > lib/x.py")
     assert "ann edited lib/x.py" in bob.ask(paths=("lib/x.py",)).text
@@ -70,6 +79,25 @@ def test_edits_are_recorded_as_they_were_before_the_command_ran(project, ann):
     )
     assert [path for _, path in edits(ann)] == ["docs", "lib/x.py", "lib/y.py", "manual", "p.txt"]
     assert not any(b"secret-body" in file.read_bytes() for file in project.state.rglob("*") if file.is_file())
+
+
+def test_a_command_counts_from_when_it_is_allowed_and_a_file_tool_from_when_it_has_written(ann):
+    ann.ask("echo ann >> lib/x.py; sleep 600")
+    ann.ask("touch denied .git/goalroom/x")
+    ann.ask(paths=("declined",))
+    assert edits(ann) == [("ann", "lib/x.py")]
+
+
+def test_an_agent_that_lost_its_seat_is_still_answered(ann, monkeypatch):
+    def lapsed(tx, *, writing):
+        if writing:
+            raise Refusal("lease_lost", "The seat was taken over.", "Leave its work.")
+        return identify(tx, writing=False)
+
+    identify = ann.session.identify
+    monkeypatch.setattr(ann.session, "identify", lapsed)
+    assert ann.ask("touch late") == guard.ALLOW
+    assert edits(ann) == []
 
 
 def test_whoever_edited_the_work_cannot_review_it(team, agent):

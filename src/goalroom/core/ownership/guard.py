@@ -170,20 +170,22 @@ class Caution(Record, frozen=True):
 
 class Concern(NamedTuple):
     peer: str
-    """Empty if it is about nobody else."""
+    """Empty if there is nobody to settle it with."""
     path: str
     text: str
     since: int
     """A caution from before this time was about something else."""
 
 
-def boundary_concerns(touch: Touch, boundary: Boundary) -> list[Concern]:
+def boundary_concerns(
+    touch: Touch, boundary: Boundary, has_gone: Callable[[Boundary], bool]
+) -> list[Concern]:
+    paths = list(filter(touch.reaches, boundary.paths)) if boundary.root == touch.root else []
+    peer, text = boundary.seat, "{} is in {}'s boundary."
+    if paths and has_gone(boundary):
+        peer, text = "", "{} is in the boundary of {}, who has gone and may have left uncommitted work there."
     return [
-        Concern(
-            boundary.seat, path, f"{listed([path])} is in {boundary.seat}'s boundary.", boundary.created_at
-        )
-        for path in boundary.paths
-        if boundary.root == touch.root and touch.reaches(path)
+        Concern(peer, path, text.format(listed([path]), boundary.seat), boundary.created_at) for path in paths
     ]
 
 

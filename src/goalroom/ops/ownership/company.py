@@ -28,6 +28,7 @@ _MAX_RECENT = 500
 class Company:
     def __init__(self, call: Call) -> None:
         self.tx, self.caller, self.place = call.tx, call.caller, call.place
+        self._call = call
         self._engine = call.store.engine
         self._has_more_peers = False
         self._heads: dict[str, Seat | None] = {}
@@ -84,6 +85,11 @@ class Company:
     @cached_property
     def boundaries(self) -> list[Boundary]:
         return [boundary for boundary in boundaries(self.tx) if self.party_of(boundary.seat) != self.party]
+
+    def has_gone(self, boundary: Boundary) -> bool:
+        from goalroom.ops.coordination.board_state import is_gone  # Few writes meet a boundary.
+
+        return is_gone(self._call, boundary)
 
     @cached_property
     def standing(self) -> Standing:

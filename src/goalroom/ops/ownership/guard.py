@@ -1,12 +1,12 @@
 """The write guard, which a host's hook asks before each tool call and tells after it."""
 
-import time
 from itertools import chain
 
 from goalroom.core.ownership import guard
 from goalroom.core.ownership.effects import GitAct
 from goalroom.core.ownership.guard import ALLOW, Caution, Concern, ToolUse, Touch, Verdict
 from goalroom.core.paths import listed
+from goalroom.core.refusal import Refusal
 from goalroom.core.review.authorship import Edit
 from goalroom.ops.base.call import Call
 from goalroom.ops.base.session import Session
@@ -17,34 +17,39 @@ from goalroom.workspace.paths import relative
 from goalroom.workspace.place import Place
 from goalroom.workspace.writes.located import Located, read_use
 
-_MAX_IN_FLIGHT = 256
-_in_flight: dict[tuple[str | None, int], tuple[list[Touch], float]] = {}
-"""What each allowed call was going to write, and when. Afterwards, `rm *.py` or `mv a b` no longer tells."""
-
 
 def judge(session: Session, use: ToolUse) -> Verdict:
+    """A command's edits are recorded here, because the report of its end comes too late.
+
+    It may run for minutes after its edit, and Codex may never report it. By then the shell can be in another
+    folder, and `rm *.py` no longer tells what it removed.
+    """
     located = read_use(session.place, use)
     denial = guard.check_own_commands(use, located.effects.own_commands)
     verdict = denial or _decide(Call(session, "guard"), located)
-    if located.touches and verdict.decision != "deny":
-        if len(_in_flight) >= _MAX_IN_FLIGHT:
-            _in_flight.clear()  # Calls that the user declined are never reported.
-        _in_flight[session.agent or session.seat, hash(use)] = located.touches, time.monotonic()
+    if use.command and verdict.decision != "deny":
+        try:
+            _record(session, located.touches)
+        except Refusal as refusal:
+            if refusal.code != "lease_lost":  # This answer also tells the agent that it lost its seat.
+                raise
     return verdict
 
 
 def record_edits(session: Session, use: ToolUse) -> None:
-    touches, began = _in_flight.pop((session.agent or session.seat, hash(use)), ([], time.monotonic()))
-    touches = [touch for touch in touches or read_use(session.place, use).touches if guard.is_edit(touch)]
-    if not touches:
+    """After a call. A file tool's edits count only now, since the user may have declined them."""
+    if not use.command:
+        _record(session, read_use(session.place, use).touches)
+
+
+def _record(session: Session, touches: list[Touch]) -> None:
+    if not (edited := list(filter(guard.is_edit, touches))):
         return
     call = Call(session, "record_edits")
     with call.writing() as tx:
-        # Dated from its start, since the same command may have gone on to commit the edit.
-        at = tx.now - int((time.monotonic() - began) * 1000)
-        for root, path, _ in touches:
-            tx.put(EDITS, Edit(call.caller.name, call.caller.agent or "", root, path, tx.seq, at))
-        tx.about = listed({touch.path for touch in touches}, limit=3)
+        for root, path, _ in edited:
+            tx.put(EDITS, Edit(call.caller.name, call.caller.agent or "", root, path, tx.seq, tx.now))
+        tx.about = listed({touch.path for touch in edited}, limit=3)
 
 
 def _decide(call: Call, located: Located) -> Verdict:
@@ -99,7 +104,7 @@ def _new_concerns(company: Company, touches: list[Touch]) -> list[Concern]:
     for touch in touches:
         found += company.standing.concerns(touch)
         for boundary in company.boundaries:
-            found += guard.boundary_concerns(touch, boundary)
+            found += guard.boundary_concerns(touch, boundary, company.has_gone)
         for edit in company.edits_reached(touch) if touch.whole else ():
             found += guard.edit_concerns(touch, edit, tx.now)
     return [

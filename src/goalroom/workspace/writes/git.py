@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from goalroom.core.ownership.effects import GitAct, Harm
+from goalroom.workspace.place import locate
 from goalroom.workspace.writes.options import Arguments, split
 from goalroom.workspace.writes.words import UNKNOWN
 
@@ -212,7 +213,7 @@ def _subcommand(words: list[str]) -> tuple[str, list[str]]:
 def _aimed(act: GitAct, arguments: Arguments) -> list[GitAct]:
     """Some commands name a stash entry or another worktree, not paths."""
     if act.harm is Harm.REMOVES_WORKTREE:
-        return [act._replace(cwd=os.path.realpath(os.path.join(act.cwd, act.pathspecs[0])), pathspecs=())]
+        return [act._replace(cwd=root, pathspecs=()) for root in _worktree_named(act.pathspecs[0], act.cwd)]
     if act.verb == "stash clear":
         return [act._replace(stash=None)]
     named = arguments.operands[act.verb == "stash branch" :]
@@ -220,3 +221,13 @@ def _aimed(act: GitAct, arguments: Arguments) -> list[GitAct]:
         entry = _STASH_ENTRY.fullmatch(named[0])
         return [act._replace(stash=int(entry[1]))] if entry else []
     return [act]
+
+
+def _worktree_named(name: str, cwd: str) -> list[str]:
+    """Git takes the one worktree whose path ends in the name, and only then reads the name as a path."""
+    from goalroom.workspace.git import worktree_roots  # It starts git, which most calls never do.
+
+    roots = worktree_roots(place) if os.path.isdir(cwd) and (place := locate(cwd)).git_dir else []
+    ending = [root for root in roots if root.endswith(f"/{name}")]
+    root = os.path.realpath(ending[0] if len(ending) == 1 else os.path.join(cwd, name))
+    return [root] if os.path.exists(os.path.join(root, ".git")) else []
