@@ -94,6 +94,18 @@ def test_catching_up_moves_a_submodule_with_the_branch(pool):
     assert (pool.roots["bob"] / "a/lib/version").read_text() == "two\n"
 
 
+def test_a_shallow_submodule_is_lent_and_followed(pool, library):
+    mine = Repo(main_of(pool) / "a/lib")
+    for version in ("two", "three"):
+        library.write("version", version)
+        mine.git("fetch", "-q", "--depth=1", f"file://{library.root}", commit := library.commit())
+        mine.git("checkout", "-q", commit)
+        pool.project.commit()
+        assert retire(pool, "ann")
+        pool.plan(ann=["a"], bob=["b"])
+        assert [(pool.roots[seat] / "a/lib/version").read_text() for seat in pool.roots] == [version] * 2
+
+
 def test_cleaning_keeps_the_only_copy_of_a_submodules_commit(pool):
     bump(pool)
     assert apply(pool, "ann", "true") == "merged"
@@ -108,3 +120,71 @@ def test_unmerged_work_is_set_aside_with_its_submodules(pool):
     assert (kept / "a/lib/version").read_text() == "unmerged\n"
     assert Repo(kept).git("branch", "--show-current") == f"goalroom/{kept.name}"
     assert f"{kept} " in pool.project.git("worktree", "list")
+
+
+@pytest.mark.parametrize("where", ["a/lib", "a/lib/inner"])
+@pytest.mark.parametrize("form", ["edit", "new file", "stash", "branch"])
+def test_cleaning_keeps_any_work_in_a_submodule(pool, where, form):
+    own = Repo(pool.roots["ann"] / where)
+    own.write("new" if form == "new file" else "version", "work\n")
+    if form == "stash":
+        own.git("stash")
+    elif form == "branch":
+        own.git("switch", "-qc", "aside")
+        own.commit()
+        own.git("checkout", "-q", "HEAD^")
+    assert not retire(pool, "ann")
+
+
+def test_cleaning_keeps_an_unpushed_commit_of_a_submodule_that_the_user_has_not_checked_out(pool):
+    bump(pool)
+    assert apply(pool, "ann", "true") == "merged"
+    pool.project.git("submodule", "deinit", "--force", "--all")
+    assert not retire(pool, "ann")
+
+
+def test_a_workers_submodule_outlasts_what_the_user_prunes(pool):
+    mine = Repo(main_of(pool) / "a/lib")
+    mine.git("checkout", "-q", "--detach")
+    mine.write("draft", "draft\n")
+    mine.commit()
+    pool.project.commit()
+    pool.plan(ann=["a/**"])
+    own = bump(pool)
+    mine.git("checkout", "-q", "HEAD^")
+    mine.git("reflog", "expire", "--expire=now", "--all")
+    mine.git("gc", "-q", "--prune=now")
+    assert own.git("show", "HEAD:draft") == "draft"
+
+
+@pytest.fixture
+def behind(pool, library):
+    """The branch records a commit that the user's submodule lacks, as after a pull."""
+    library.write("version", "two\n")
+    pool.project.git("update-index", "--cacheinfo", f"160000,{library.commit()},a/lib")
+    pool.project.git("commit", "-qm", "Move the library")
+    return pool
+
+
+def test_a_submodule_that_cannot_follow_is_not_taken_for_a_change_back(behind):
+    behind.team.ann.update_worktree()
+    behind.write("ann", "a/new.txt")
+    behind.submit("ann")
+    assert behind.git("ann", "diff", "--name-only", "HEAD^") == "a/new.txt"
+
+    behind.project.git(*LOCAL, "submodule", "foreach", "git", "fetch")
+    behind.team.ann.update_worktree()
+    assert (behind.roots["ann"] / "a/lib/version").read_text() == "two\n"
+
+
+@pytest.mark.parametrize("where", ["a/lib", "a/lib/inner"])
+@pytest.mark.parametrize("is_stashed", [False, True])
+def test_a_submodule_that_cannot_follow_keeps_its_work(behind, where, is_stashed):
+    own = Repo(behind.roots["ann"] / where)
+    file = own.write("new", "work\n")
+    if is_stashed:
+        own.git("stash", "--include-untracked")
+    behind.plan(ann=["a/**"])
+    if is_stashed:
+        own.git("stash", "pop")
+    assert file.read_text() == "work\n"

@@ -73,6 +73,15 @@ def test_a_published_package_of_the_same_name_is_left_alone(tree):
     assert required(worker(tree), "words") == "published"
 
 
+def test_a_published_package_is_left_alone_where_a_folder_below_has_the_local_one(tree):
+    tree.write("app/package.json", json.dumps({"dependencies": {"words": "file:../words"}}))
+    project(tree, "^1.0.0")
+    tree.write("node_modules/words/index.js", "module.exports = 'published'\n")
+    tree.write("app/node_modules/words/index.js", "module.exports = 'stale'\n")
+    ann = worker(tree)
+    assert (required(ann, "words"), required(ann, "./app/node_modules/words")) == ("published", "main")
+
+
 def test_a_copy_is_never_refreshed_through_a_link(tree, scratch):
     project(tree, "file:words")
     Repo(scratch).write("linked/index.js", "module.exports = 'linked'\n")

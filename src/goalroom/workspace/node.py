@@ -57,12 +57,14 @@ def repoint(packages: Path, main: str, root: str) -> None:
 def refresh_copies(root: Path, folders: list[Path]) -> None:
     """Yarn and pnpm install a `file:` or injected package by copying it, so an edit would go untested."""
     for folder, name, source in _own_dependencies(root, folders):
-        for outer in (each for each in (folder, *folder.parents) if each.is_relative_to(root)):
-            stores = outer.glob("node_modules/.pnpm/*file+*/node_modules")
-            for packages in (outer / "node_modules", *stores):
-                copy = packages / name
-                if copy.is_dir() and copy.resolve() == copy and packages in copy.parents:
-                    _mirror(source, copy)
+        installs = [each / "node_modules" for each in (folder, *folder.parents) if each.is_relative_to(root)]
+        # Node takes the nearest. One further out may be a published package of the same name.
+        nearest = [packages for packages in installs if (packages / name).exists()][:1]
+        stores = [store for packages in installs for store in packages.glob(".pnpm/*file+*/node_modules")]
+        for packages in (*nearest, *stores):
+            copy = packages / name
+            if copy.is_dir() and copy.resolve() == copy and packages in copy.parents:
+                _mirror(source, copy)
 
 
 def _own_dependencies(root: Path, folders: list[Path]) -> Iterator[tuple[Path, str, Path]]:

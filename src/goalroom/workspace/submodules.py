@@ -3,11 +3,11 @@
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from goalroom.core.refusal import Refusal
-from goalroom.workspace import borrowing, git
+from goalroom.workspace import borrowing, content, git
 from goalroom.workspace.content import GITLINK
 from goalroom.workspace.place import Place, locate
 from goalroom.workspace.turns import turn
@@ -24,24 +24,35 @@ def recorded(place: Place) -> dict[str, str]:
 
 def lend(place: Place) -> list[str]:
     """Check out the recorded commits, and return the submodules that stay empty."""
-    empty = []
+    empty, draft = [], f"{place.root}.lending"
     for lent, own, commit in _pairs(place, borrowing.lender(place)):
         with turn(place, "lending"), suppress(OSError, Refusal):  # A check may not need it.
             if _is_filled(own):
-                _follow(locate(own), commit)
+                _follow(lent, locate(own), commit, draft)
             elif _is_filled(lent):
-                _clone(locate(lent), own, commit, draft=f"{place.root}.lending")
+                _clone(locate(lent), own, commit, draft)
         if not _is_filled(own):
             empty.append(os.path.relpath(own, place.root))
     return empty
 
 
 def has_only_copy(place: Place) -> bool:
-    """Whether a submodule here is at a commit that the main checkout's lacks."""
-    return any(
-        _is_filled(own) and _is_filled(lent) and not git.commit_of(locate(lent), commit)
-        for lent, own, commit in _pairs(place, borrowing.lender(place))
-    )
+    """Whether a submodule here has a commit that the main checkout's lacks."""
+    return _any_unshared(_pairs(place, borrowing.lender(place)))
+
+
+def _any_unshared(pairs: Iterable[tuple[str, str, str]]) -> bool:
+    """Its branches and its stash count too, since they go with its folder."""
+    for lent, own, commit in pairs:
+        if _is_filled(own):
+            unpushed = git.run(locate(own), "rev-list", "--all", "--not", "--remotes").split()
+            if _lacks(locate(lent), [commit, *unpushed]) if _is_filled(lent) else unpushed:
+                return True
+    return False
+
+
+def _lacks(place: Place, commits: list[str]) -> bool:
+    return " missing" in git.run(place, "cat-file", "--batch-check", stdin="\n".join(commits).encode())
 
 
 def _pairs(place: Place, main: str | None) -> Iterator[tuple[str, str, str]]:
@@ -64,8 +75,10 @@ def _clone(lent: Place, own: str, commit: str, draft: str) -> None:
     """Made aside, since half a checkout would count as the worker's change."""
     shutil.rmtree(draft, ignore_errors=True)  # A killed process may have left it.
     try:
-        git.run(lent, *git.NO_HOOKS, "clone", "--quiet", "--shared", "--no-checkout", "-oorigin", ".", draft)
-        _check_out(clone := locate(draft), commit)
+        # Git links the objects' files. With `--shared`, the user's `git gc` could take them away.
+        git.run(lent, *git.NO_HOOKS, "clone", "--quiet", "--no-checkout", "-oorigin", ".", draft)
+        _fetch(lent.root, clone := locate(draft), commit)
+        _check_out(clone, commit)
         # A push must not land in the user's checkout.
         url = git.run(lent, "config", "--default=", "remote.origin.url")
         git.run(clone, "remote", *(("set-url", "origin", url) if url else ("remove", "origin")))
@@ -74,13 +87,31 @@ def _clone(lent: Place, own: str, commit: str, draft: str) -> None:
         shutil.rmtree(draft, ignore_errors=True)
 
 
-def _follow(own: Place, commit: str) -> None:
+def _follow(lent: str, own: Place, commit: str, draft: str) -> None:
     """A merge moves only the recorded commit, so that the files would look like a change back."""
-    head, lent = git.head(own), git.commit_of(own, _LENT)
+    head = git.head(own)
     if head == commit:
         git.run(own, *git.NO_HOOKS, "update-ref", _LENT, commit)
-    elif head == lent:
-        _check_out(own, commit)
+    elif head and head == git.commit_of(own, _LENT):
+        if _fetch(lent, own, commit):
+            _check_out(own, commit)
+        elif _holds_no_work(lent, own, head):  # An empty folder counts as the recorded commit.
+            shutil.rmtree(draft, ignore_errors=True)
+            os.rename(own.root, draft)
+            os.mkdir(own.root)
+            shutil.rmtree(draft)
+
+
+def _fetch(lent: str, own: Place, commit: str) -> bool:
+    """Whether `own` has the commit, once it has asked the main checkout's submodule."""
+    if _is_filled(lent) and _lacks(own, [commit]):
+        git.attempt(own, *git.FETCH, "--update-shallow", lent, commit)
+    return not _lacks(own, [commit])
+
+
+def _holds_no_work(lent: str, own: Place, head: str) -> bool:
+    is_clean = content.snapshot(own) == content.committed(own, head)
+    return is_clean and not _any_unshared([(lent, own.root, head), *_pairs(own, lent)])
 
 
 def _check_out(own: Place, commit: str) -> None:
