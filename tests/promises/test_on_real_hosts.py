@@ -87,6 +87,14 @@ def test_mail_is_not_lost_with_a_result_that_a_codex_script_never_prints(host):
     assert "> once more" in agent.heard
 
 
+@pytest.mark.parametrize("host", ["codex"], indirect=True)
+def test_codex_hears_of_its_mail_after_a_refusal_too(host):
+    agent = host.start("agent", headless=True)
+    host.stage.goalroom("send", plan(agent, "Wait"), "right now", "--urgent")
+    assert agent.call("complete_goal_todo", todo_path="9")["mailWaiting"] == 1
+    assert [mail["message"] for mail in agent.call("await_messages")["messages"]] == ["right now"]
+
+
 def test_a_turns_last_words_answer_one_question_and_never_one_of_two(host):
     stage, agent = host.stage, host.start("agent", headless=True)
     seat = plan(agent, "Wait")

@@ -41,7 +41,7 @@ class Post:
         self.on_force: Callable[[Mail], Achieved] = lambda mail: "queued"
         """Interrupts the agent, and says how far that went."""
         self.follows_by_hook = False
-        """Whether a hook brings the waiting mail after each call, so that no result need speak of it."""
+        """Whether a hook brings the waiting mail after each result, which then need not speak of it."""
         self.endpoint: Endpoint | None = None
         self._session = session
         self._opening = threading.RLock()
@@ -185,7 +185,8 @@ class Post:
 
     def ride(self, text: str, result: dict[str, Any]) -> tuple[str, dict[str, Any]]:
         """Both forms of a tool's result, with the waiting mail added."""
-        if self.follows_by_hook or not self.waiting():
+        # No hook follows a refusal.
+        if not self.waiting() or (self.follows_by_hook and result.get("status") != "error"):
             return text, result
         if self._session.host not in _SCRIPTING_HOSTS and (mails := self.take(max_chars=RIDE_CHARS)):
             riding = msgspec.to_builtins(self.for_result(mails))
