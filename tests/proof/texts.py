@@ -74,6 +74,7 @@ PLAN = {
     "get_status": "",
     "get_team": "name",
     "get_waits": "",
+    "hand_back_goal_todo": "criterion",
     "handoff_goal_todo": "target todo_refs run_id",
     "import_path": "path",
     "link_goal_todo_delegation": "agent attempt_id run_id",

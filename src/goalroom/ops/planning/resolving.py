@@ -5,6 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from msgspec import field
 
 from goalroom.core import reasons
+from goalroom.core.plan_text import tidy
 from goalroom.core.planning import transitions
 from goalroom.core.planning.todos import Policy, Todo, TodoStatus
 from goalroom.core.planning.transitions import Action
@@ -17,7 +18,7 @@ from goalroom.core.review.claims import Attempt
 from goalroom.core.seats import ONLY_USER, PLANNERS, USER
 from goalroom.ops.base import targets
 from goalroom.ops.base.call import Call
-from goalroom.ops.base.declare import TERSE, UNLISTED, Text, mutation
+from goalroom.ops.base.declare import TERSE, UNLISTED, Line, Text, mutation
 from goalroom.ops.base.results import Result
 from goalroom.ops.base.targets import Name, OnTodo, payload
 from goalroom.ops.planning.plan import Plan
@@ -231,6 +232,8 @@ def reject_goal_todo_claim(call: Call, request: Reject) -> Resolved:
 
 class HandBack(OnTodo, frozen=True):
     answer: Text | None = None
+    criterion: Line | None = None
+    """Added to the TODO's criteria, in clear, where a later session finds it."""
 
 
 @mutation(HandBack, ONLY_USER, listed=False)
@@ -242,7 +245,12 @@ def hand_back_goal_todo(call: Call, request: HandBack) -> Resolved:
         step = "`goalroom tree` marks the ones that do."
         raise Refusal("node_status_invalid", f"TODO {old.path} does not wait for you.", step, LATER)
     status: TodoStatus = "claim_returned" if old.status == "claim_returned" else "ready"
-    new = plan.save(old, replace(old, status=status, asks_user=False, failed_reviews=0, reason=None))
+    new = replace(old, status=status, asks_user=False, failed_reviews=0, reason=None)
+    if request.criterion:
+        new = replace(
+            new, acceptance_criteria=tidy([*old.acceptance_criteria, request.criterion]), sealed=True
+        )
+    new = plan.save(old, new)
     call.tell(plan.goal.owner, f"answer on TODO {old.path}", request.answer)
     call.tx.about = f"TODO {new.path} handed back"
     return Resolved(new.id, new.path, new.status, "reopen", _effects("reopen", old, None), plan.tree.revision)

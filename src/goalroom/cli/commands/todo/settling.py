@@ -11,7 +11,7 @@ from goalroom.core.planning.progress import icon
 from goalroom.core.planning.todos import Policy
 from goalroom.core.planning.transitions import Action
 from goalroom.core.reasons import GivenCode
-from goalroom.ops.planning import delegation, resolving, todos
+from goalroom.ops.planning import delegation, resolving
 from goalroom.ops.planning.todo_views import get_goal_todos
 
 code_option = click.option(
@@ -65,17 +65,15 @@ def hand_back(todo: str, answer: tuple[str, ...], keep: bool) -> None:
     if keep and not answer:
         raise click.UsageError("--keep needs an ANSWER.")
     text = " ".join(answer)
-    _show_resolved(result := run(resolving.hand_back_goal_todo, answer=text, **ref(todo)))
-    if keep or (answer and result.undelivered):
+    result = run(resolving.hand_back_goal_todo, answer=text, criterion=text if keep else None, **ref(todo))
+    _show_resolved(result)
+    if answer and result.undelivered and not keep:
         found = run(get_goal_todos, **ref(todo))
         assert found.todos
         criteria = [*found.todos[0].acceptance_criteria, text]
-        if keep:
-            run(todos.update_goal_todo, acceptance_criteria=criteria, **ref(todo))
-        else:
-            options = shlex.join(word for each in criteria for word in ("--criterion", each))
-            edit = f"goalroom todo edit {result.todo_path} --goal {found.goal_id} {plain(options)}"
-            click.echo(f"Your answer is not stored. To keep it for the next session:\n  {edit}", err=True)
+        options = shlex.join(word for each in criteria for word in ("--criterion", each))
+        edit = f"goalroom todo edit {result.todo_path} --goal {found.goal_id} {plain(options)}"
+        click.echo(f"Your answer is not stored. To keep it for the next session:\n  {edit}", err=True)
 
 
 @command.command()
