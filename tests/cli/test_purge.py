@@ -1,6 +1,10 @@
 """`goalroom uninstall --purge` leaves the repository as Goalroom found it."""
 
 import pytest
+from click.testing import CliRunner
+
+from goalroom.cli.commands import uninstall
+from goalroom.cli.main import goalroom
 
 PURGE = "uninstall --purge --yes"
 
@@ -10,6 +14,7 @@ def traces(project):
     return sorted(paths), project.git("for-each-ref"), (project.root / ".git/info/exclude").read_text()
 
 
+@pytest.mark.sqlite_only
 def test_nothing_is_left(project):
     before = traces(project)
     project.cli("init --host pi --host claude")
@@ -58,3 +63,16 @@ def test_another_tools_ledgers_stay(project):
     theirs = [project.write(f".pi/coms/{name}", "theirs\n") for name in ("messages.jsonl", "rooms.json")]
     project.cli(PURGE)
     assert sorted(ours.parent.iterdir()) == theirs
+
+
+@pytest.mark.sqlite_only
+def test_a_store_that_is_not_the_callers_stays(team, project):
+    project.cli(PURGE, env={"GOALS_STATE_DIR": str(project.root.parent / "state")})
+    assert (project.root / ".git/goalroom/goalroom.db").exists()
+
+
+def test_a_session_that_opens_while_the_user_is_asked_keeps_its_store(team, project, monkeypatch):
+    monkeypatch.chdir(project.root)
+    monkeypatch.setattr(uninstall, "_confirm", lambda names: project.api("ann", hold=True).get_goal())
+    assert "still_in_use" in CliRunner().invoke(goalroom, ["uninstall", "--purge"]).output
+    assert team.user.get_goal().status == "active"

@@ -139,3 +139,10 @@ def test_one_machine_loads_no_network_client(project, monkeypatch):
 def test_a_missing_extra_is_named(project):
     code = "import sys; sys.modules['psycopg'] = None; import goalroom; goalroom.Goalroom().get_goal()"
     assert "Refusal: extra_missing" in run_python(project, code).stderr
+
+
+def test_a_purge_says_that_the_shared_project_stays(team, project):
+    assert "--purge" not in project.cli("uninstall").stdout
+    assert "every goal" not in project.cli("uninstall --purge", code=1).stderr
+    assert "stay in PostgreSQL" in project.cli("uninstall --purge --yes").stdout
+    assert team.user.get_goal().status == "active"

@@ -14,6 +14,8 @@ from goalroom.ops.teamwork.authority import check_is_user
 from goalroom.workspace import worktrees
 from goalroom.workspace.place import Place
 
+_SHARED = "Goals and history stay in PostgreSQL."
+
 
 @click.command("uninstall")
 @host_option("all")
@@ -44,7 +46,9 @@ def _unwire(place: Place, hosts: list[str], *, dry_run: bool) -> None:
     if purging.has_worktrees(place):
         pool = worktrees.folder(place)
         click.echo(f"Worktrees stay in {plain(pool)}. Once their goal is over, run `goalroom pool clean`.")
-    if session().store.exists():
+    if purging.is_shared(session()):
+        click.echo(_SHARED)
+    elif session().store.exists():
         ledgers = f", and message ledgers in {plans.PI_LEDGERS}" if plans.has_pi_ledgers(place) else ""
         click.echo(f"Goals and history stay in {plain(place.state)}{ledgers}.")
         if Path(place.state) in purging.own_files(place):
@@ -60,6 +64,7 @@ def _purge(place: Place, *, yes: bool, dry_run: bool) -> None:
     if not dry_run:
         if names and not yes:
             _confirm(names)
+            purging.check_unused(session(), plans.wired_elsewhere(place))  # The user may have taken a while.
         session().close()
         purging.delete(ledgers)
         for folder in (coms, coms.parent) if ledgers else ():
@@ -76,10 +81,13 @@ def _purge(place: Place, *, yes: bool, dry_run: bool) -> None:
         click.echo("Goalroom keeps nothing in this repository.")
     if os.path.exists(place.state) and Path(place.state) not in own:
         click.echo(f"{plain(place.state)} stays, since it may hold other files.")
+    if purging.is_shared(session()):
+        click.echo(_SHARED)
 
 
 def _confirm(names: list[str]) -> None:
-    loss = f"This deletes {', '.join(names)}, with every goal and certificate in them."
+    goals = _SHARED if purging.is_shared(session()) else "With them goes every goal and certificate."
+    loss = f"This deletes {', '.join(names)}. {goals}"
     if not on_terminal():
         raise Refusal("consent_required", loss, "Pass --yes. `goalroom export` can save a copy first.")
     click.confirm(f"{loss} Go on?", abort=True)

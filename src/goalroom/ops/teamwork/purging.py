@@ -8,12 +8,18 @@ from goalroom.core.plan_text import some
 from goalroom.core.refusal import LATER, Refusal
 from goalroom.ops.base.session import Session
 from goalroom.store import ledgers
+from goalroom.store.sqlite import Sqlite
 from goalroom.workspace import git, worktrees
 from goalroom.workspace.place import Place
 
 
 def has_worktrees(place: Place) -> bool:
     return any(Path(worktrees.folder(place)).glob("*/.git"))
+
+
+def is_shared(session: Session) -> bool:
+    """Whether the goals are in PostgreSQL, where a purge leaves them."""
+    return not isinstance(session.store.engine, Sqlite)
 
 
 def check_unused(session: Session, wired_elsewhere: Iterable[str]) -> None:
@@ -34,13 +40,15 @@ def own_files(place: Place) -> list[Path]:
     """Only what is in git's folder. A state folder anywhere else may hold other files too."""
     if not place.common_dir:
         return []
-    return sorted(filter(_is_own, Path(place.common_dir).glob("goalroom*")))
+    found = Path(place.common_dir).glob("goalroom*")
+    # Where the caller has chosen another state folder, the usual one is a store that others may be using.
+    return sorted(path for path in found if _is_own(path) or path == Path(place.state))
 
 
 def _is_own(path: Path) -> bool:
     """Locks are empty. Anything else of a like name may be a backup that the user put there."""
     is_lock = path.name.startswith("goalroom-") and path.is_file() and not path.stat().st_size
-    return is_lock or path.name in ("goalroom", "goalroom-clone", "goalroom-finders")
+    return is_lock or path.name in ("goalroom-clone", "goalroom-finders")
 
 
 def own_ledgers(folder: Path) -> list[Path]:
