@@ -145,6 +145,15 @@ def test_a_worktree_is_known_by_the_end_of_its_path_as_git_knows_it(project, bob
     assert (docs.exists(), spare.exists()) == (True, False)
 
 
+def test_a_clean_that_is_forced_twice_may_not_remove_a_peers_worktree(project, bob, agent):
+    project.git("worktree", "add", "trees/side")
+    agent("ann", cwd=project.root / "trees/side").does("echo ann >> lib/x.py")
+    for command in ("git clean -ffd", "git clean -d -f --force trees"):
+        assert "ann's uncommitted work (lib/x.py)" in bob.run(command).text
+    bob.does("git clean -fd", "git clean -ffdn", "git clean -ffd docs")
+    assert (project.root / "trees/side/lib/x.py").read_text() == "old\nann\n"
+
+
 def test_a_peers_stash_in_the_same_checkout_cannot_be_taken(ann, bob):
     ann.does("echo ann >> lib/x.py", "git stash")
     assert bob.run("git stash drop").decision == "deny"

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from goalroom.core.ownership.effects import GitAct, Harm
+from goalroom.core.paths import covers
 from goalroom.workspace.place import locate
 from goalroom.workspace.writes.options import Arguments, split
 from goalroom.workspace.writes.words import UNKNOWN
@@ -199,7 +200,7 @@ def _by_rule(name: str, words: list[str], cwd: str) -> list[GitAct]:
         elif scope and not known:
             return []
         act = GitAct(name, rule.harm, cwd, known, rule.untracked, rule.staged_only)
-        return _aimed(act, arguments)
+        return _aimed(act, arguments) + _nested_worktrees(act, words)
     return []
 
 
@@ -225,9 +226,25 @@ def _aimed(act: GitAct, arguments: Arguments) -> list[GitAct]:
 
 def _worktree_named(name: str, cwd: str) -> list[str]:
     """Git takes the one worktree whose path ends in the name, and only then reads the name as a path."""
-    from goalroom.workspace.git import worktree_roots  # It starts git, which most calls never do.
-
-    roots = worktree_roots(place) if os.path.isdir(cwd) and (place := locate(cwd)).git_dir else []
-    ending = [root for root in roots if root.endswith(f"/{name}")]
+    ending = [root for root in _worktrees(cwd) if root.endswith(f"/{name}")]
     root = os.path.realpath(ending[0] if len(ending) == 1 else os.path.join(cwd, name))
     return [root] if os.path.exists(os.path.join(root, ".git")) else []
+
+
+def _nested_worktrees(act: GitAct, words: list[str]) -> list[GitAct]:
+    """Forced twice, `git clean` also removes worktrees, and Claude Code makes them inside the checkout."""
+    forces = sum(word.count("f") for word in words if re.fullmatch(r"-[dfiqxX]+|--force", word))
+    if act.harm is not Harm.CLEANS or forces < 2:
+        return []
+    folders = [os.path.normpath(os.path.join(act.cwd, pathspec)) for pathspec in act.pathspecs or (".",)]
+    return [
+        act._replace(harm=Harm.REMOVES_WORKTREE, cwd=root, pathspecs=())
+        for root in _worktrees(act.cwd)
+        if root != act.cwd and any(covers(folder, root) for folder in folders)
+    ]
+
+
+def _worktrees(cwd: str) -> list[str]:
+    from goalroom.workspace.git import worktree_roots  # It starts git, which most calls never do.
+
+    return worktree_roots(place) if os.path.isdir(cwd) and (place := locate(cwd)).git_dir else []
