@@ -3,11 +3,14 @@
 import json
 from contextlib import closing
 
+import psutil
 import pytest
 
 from tests.hosts.rig.hosts import HOSTS
 from tests.hosts.rig.model import Use
-from tests.hosts.rig.stage import Stage, until
+from tests.hosts.rig.stage import Stage, kill_family, until
+from tests.hosts.steps import plan
+from tests.support import GOALROOM
 
 
 @pytest.fixture
@@ -49,3 +52,30 @@ def test_an_edit_is_protected_while_its_command_still_runs(stage):
     until(lambda: is_edited(stage))
     assert "uncommitted work (lib/x.py)" in pi.shell("git reset --hard")
     assert is_edited(stage)
+
+
+def kill_server(agent):
+    family = agent.terminal.process.children(recursive=True)
+    [server] = [each for each in family if each.status() != psutil.STATUS_ZOMBIE and "mcp" in each.cmdline()]
+    kill_family(server)
+    return server
+
+
+def test_a_shell_does_not_become_the_user_when_its_hosts_server_is_killed(stage):
+    codex = HOSTS["codex"](stage).wire().start("codex", "--sandbox", "danger-full-access", headless=True)
+    plan(codex, "First")
+    kill_server(codex)
+    assert "forbidden" in codex.shell(f"{GOALROOM[0]} goal pause tired")
+    assert stage.call("get_goal")["status"] == "active"
+    stage.goalroom("goal", "pause", "by the user")
+    assert stage.call("get_goal")["status"] == "paused"
+
+
+def test_pi_replaces_a_killed_server_within_the_turn(stage):
+    pi, claude = pair(stage, "pi", "claude")
+    plan(pi, "First")
+    claude.write("draft.txt", "not committed\n")
+    server = kill_server(pi)
+    until(lambda: not server.is_running())  # pi has reaped it.
+    assert "uncommitted work (draft.txt)" in pi.shell("git clean -f")
+    assert pi.call("add_goal_todo", title="Second")["status"] == "applied"

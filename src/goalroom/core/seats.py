@@ -111,6 +111,10 @@ def left_to_planners(caller: Caller, *codes: str) -> Iterator[None]:
 def check_role(caller: Caller, roles: Roles, operation: str) -> None:
     if caller.role in roles:
         return
+    if caller.role == "check":
+        message = f"A check, or the shell of an agent whose server has ended, may not call {operation}."
+        step = "An agent asks the user to reconnect Goalroom's server, or to resume the session."
+        raise Refusal("forbidden", message, step, NEVER)
     if roles == ONLY_USER:
         step = "Ask the user to do this in their own terminal."
         raise Refusal("forbidden", f"Only the user may call {operation}.", step, NEVER)

@@ -55,6 +55,7 @@ function mended(value: any, schema?: Json): any {
 class Server {
   tools!: Promise<Json[]>;
   ended?: Error;
+  hasWorked = false;
   private child;
   private serial = 0;
   private pending = new Map<number, (message: Json) => void>();
@@ -85,6 +86,7 @@ class Server {
     const hello = { protocolVersion: "2025-11-25", capabilities: {}, clientInfo };
     await this.request("initialize", hello, AbortSignal.timeout(HOOK_TIMEOUT_MS));
     this.send({ method: "notifications/initialized" });
+    this.hasWorked = true;
   }
 
   private send(message: Json) {
@@ -145,7 +147,8 @@ export default function (pi: ExtensionAPI) {
   }
 
   async function connect(): Promise<Server> {
-    const server = kept.server ?? start();
+    // One that ended after it had worked is replaced at once. One that cannot start waits for the next prompt.
+    const server = kept.server && !(kept.server.ended && kept.server.hasWorked) ? kept.server : start();
     const tools = await server.tools;
     if (attached !== tools) attach(tools);
     return server;

@@ -1,7 +1,7 @@
 """Which agent a process runs beneath. Ancestry tells, because an agent can set any environment.
 
-An anchor is a locked file that names a process. It counts only while its lock is held, so a reused PID
-means nothing.
+An anchor is a locked file that names a process. It names an agent only while its lock is held, so a reused
+PID means nothing. If its server is killed, the file still shows that the host's shell is not the user.
 """
 
 import os
@@ -36,7 +36,7 @@ class Anchor:
         except OSError as error:
             raise write_failed(state, error) from None
         for path in _files(state):
-            if not locks.is_held(path):
+            if not (locks.is_held(path) or _surviving_host(path)):
                 _remove(path)
 
     def release(self) -> None:
@@ -58,6 +58,27 @@ def nearest(state: str) -> list[Above]:
     # A sandbox or a detached shell hides its ancestors. Naming a session can only cost the user's authority.
     sessions = {os.environ.get(variable) for variable in SESSION_VARIABLES}
     return [above for above in anchors if above.agent and above.agent.rpartition(":")[2] in sessions]
+
+
+def is_stranded(state: str) -> bool:
+    """Whether this process runs beneath a host that has outlived its server."""
+    if not (hosts := {_surviving_host(path) for path in _files(state) if not locks.is_held(path)} - {None}):
+        return False
+
+    import psutil
+
+    return any(ancestor.pid in hosts for ancestor in psutil.Process().parents())
+
+
+def _surviving_host(path: str) -> int | None:
+    """A process that reuses the PID is younger than the file."""
+    import psutil
+
+    with suppress(psutil.Error, OSError, ValueError):
+        for above in _read(path):
+            if above.agent and psutil.Process(above.pid).create_time() <= os.path.getmtime(path):
+                return above.pid
+    return None
 
 
 def everyone(state: str) -> list[Above]:

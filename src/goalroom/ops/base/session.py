@@ -75,6 +75,8 @@ class Session:
             session = cls(place, seat=CHECK)
         elif above:
             session = cls(place, seat=above[0].seat, agent=above[0].agent, host=above[0].host)
+        elif lineage.is_stranded(place.state):
+            session = cls(place, seat=CHECK)
         else:
             return cls(place, seat=seat)
         if seat and seat != (own := session.caller().name):
