@@ -30,6 +30,11 @@ class Wait(Struct, frozen=True, rename="camel", omit_defaults=True):
     by_user: str | None = None
     """The command with which the user can settle it instead."""
 
+    @property
+    def debt(self) -> str:
+        """A key for what is owed, which is the same for every seat that waits for it."""
+        return f"{self.kind} {self.ref} {self.since}"
+
     def __str__(self) -> str:
         return f"{self.waiter} waits on {self.on} to {self.what}"
 

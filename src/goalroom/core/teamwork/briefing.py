@@ -133,7 +133,7 @@ def _todos(heading: str, todos: Sequence[Todo]) -> Iterator[str]:
 
 def _debts(situation: Situation) -> dict[str, str]:
     return {
-        f"{wait.kind} {wait.ref} {wait.since}": f"You owe this: {wait.settle}\n{quote(str(wait))}"
+        wait.debt: f"You owe this: {wait.settle}\n{quote(str(wait))}"
         for wait in situation.standing.owes[:MAX_ROWS]
     }
 

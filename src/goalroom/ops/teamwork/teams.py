@@ -181,8 +181,7 @@ def _debts(call: Call, team: Team, goal: Goal, graph: Graph) -> dict[str, list[D
     waiters = {wait.waiter for wait in graph.waits}
     for member in team.members:
         owed = supervision.debts_of(member.name, graph.waits, deadlocks)
-        by_key = {f"{w.kind} {w.ref} {w.since}": w for w in owed}  # Several seats may wait for one thing.
-        debts[member.name] = [Debt(key, w.what, w.settle) for key, w in by_key.items()]
+        debts[member.name] = list({w.debt: Debt(w.debt, w.what, w.settle) for w in owed}.values())
         if member.role == "worker" and not owed and member.name not in waiters:
             debts[member.name] = _ready_for(call, goal, member.name)
     # With nobody else to wait for, the next step is the owner's.
