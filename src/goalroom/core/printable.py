@@ -2,11 +2,18 @@
 
 import re
 
+_REORDERING = "\u202a-\u202e\u2066-\u2069"
 # Controls, and the marks that reorder text, could forge or hide part of a view.
-UNSAFE = "[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
+UNSAFE = f"[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029{_REORDERING}\ud800-\udfff]"
+UNSEEN = f"{_REORDERING}\U000e0000-\U000e007f"
+"""Ranges of characters with which a model would read other text than a person sees."""
+
+
+def spelt_out(character: re.Match[str]) -> str:
+    return ascii(character[0])[1:-1]
 
 
 def plain(text: object) -> str:
     """Someone else's text, made safe to show on one line."""
     text = str(text)
-    return text if text.isprintable() else re.sub(UNSAFE, lambda found: ascii(found[0])[1:-1], text)
+    return text if text.isprintable() else re.sub(UNSAFE, spelt_out, text)

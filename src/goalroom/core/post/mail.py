@@ -7,6 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from goalroom.core.post.messages import URGENCY, Expects, Message, Rouse, Urgency
+from goalroom.core.printable import UNSEEN, spelt_out
 from goalroom.core.refusal import LATER, Refusal
 from goalroom.core.seats import USER
 
@@ -22,7 +23,7 @@ _ASKS: dict[Expects, str] = {
     "required": " You must answer with zpeer_reply.",
 }
 # Control and direction characters could redraw a terminal; hosts frame their own words with such tags.
-_UNPRINTABLE = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\U000e0000-\U000e007f]"
+_UNPRINTABLE = rf"[\x00-\x08\x0b-\x1f\x7f-\x9f{UNSEEN}]"
 _HOST_TAG = r"(?i)<(?=/?(?:[a-z]+[-_:][a-z]|(?:system|user|human|assistant|developer)\b)|\|)"
 
 
@@ -121,7 +122,7 @@ def escaped(mail: Mail) -> Mail:
 
 
 def _escaped_lines(text: str) -> list[str]:
-    lines = (re.sub(_UNPRINTABLE, lambda found: ascii(found[0])[1:-1], line) for line in text.splitlines())
+    lines = (re.sub(_UNPRINTABLE, spelt_out, line) for line in text.splitlines())
     return [re.sub(_HOST_TAG, "&lt;", line) for line in lines]
 
 
