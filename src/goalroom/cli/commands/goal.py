@@ -56,7 +56,8 @@ def new(objective: tuple[str, ...], checks: tuple[str, ...], **limits: Any) -> N
             **limits,
         )
     )
-    warn_if_unapproved(checks)
+    if checks:
+        warn_if_unapproved(checks)
 
 
 @command.command()
